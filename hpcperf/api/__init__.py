@@ -1,0 +1,1 @@
+"""The store handle and the public functions."""

@@ -1,0 +1,1 @@
+"""The parallel import: sources in, one committed segment out."""

@@ -1,0 +1,60 @@
+"""Merges of sorted times and intervals. Intervals are half-open."""
+
+import numpy as np
+
+from hpcperf.kernels.compiler import compiled
+from hpcperf.model.shapes import Array
+
+
+@compiled
+def values_in_force(times: Array, starts: Array, values: Array, out: Array) -> None:
+    """Give each time the value of the last start at or before it. No time may precede the first start."""
+    row = max(np.searchsorted(starts, times[0], side="right") - 1, 0) if len(times) else 0
+    last = len(starts) - 1
+    for sample in range(len(times)):
+        while row < last and starts[row + 1] <= times[sample]:
+            row += 1
+        out[sample] = values[row]
+
+
+@compiled
+def integrate(starts: Array, ends: Array, edges: Array, left: Array, right: Array, weights: Array) -> Array:
+    """Integrate a weighted, piecewise linear signal over each interval.
+
+    Piece i runs from `edges[i]` to `edges[i + 1]` and from `left[i]` to `right[i]`; NaN is a gap. The result's rows
+    are the integral over seconds, the seconds covered and the change of value. Pieces are summed directly: a
+    difference of running totals would lose the digits of a short interval.
+    """
+    out = np.zeros((3, len(starts)))
+    piece = 0
+    for row in range(len(starts) if len(left) else 0):
+        if starts[row] < edges[piece]:
+            piece = max(int(np.searchsorted(edges, starts[row], side="right")) - 1, 0)
+        while piece < len(left) - 1 and edges[piece + 1] <= starts[row]:
+            piece += 1
+        for at in range(piece, len(left)):
+            if edges[at] >= ends[row]:
+                break
+            begin, end = max(starts[row], edges[at]), min(ends[row], edges[at + 1])
+            if end > begin and not np.isnan(left[at]):
+                slope = (right[at] - left[at]) / (edges[at + 1] - edges[at])
+                seconds = (end - begin) / 1e9 * weights[at]
+                out[0, row] += seconds * (left[at] + slope * ((begin - edges[at]) + (end - begin) / 2))
+                out[1, row] += seconds
+                out[2, row] += slope * (end - begin) * weights[at]
+    return out
+
+
+@compiled
+def union_starts(groups: Array, starts: Array, ends: Array) -> tuple[Array, Array]:
+    """Coalesce intervals sorted by group and start. Gives the rows that begin a merged interval, and their ends."""
+    rows = np.empty(len(starts), np.int64)
+    merged_ends = np.empty(len(starts), np.int64)
+    count = 0
+    for row in range(len(starts)):
+        if count and groups[row] == groups[rows[count - 1]] and starts[row] <= merged_ends[count - 1]:
+            merged_ends[count - 1] = max(merged_ends[count - 1], ends[row])
+        else:
+            rows[count], merged_ends[count] = row, ends[row]
+            count += 1
+    return rows[:count].copy(), merged_ends[:count].copy()

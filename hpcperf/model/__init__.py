@@ -1,0 +1,1 @@
+"""What every layer shares: shapes, metrics, units, times, notes, results and errors."""

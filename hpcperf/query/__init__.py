@@ -1,0 +1,1 @@
+"""Questions: grammar, planner, attribution and execution."""

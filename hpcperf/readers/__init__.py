@@ -1,0 +1,1 @@
+"""One module a format. Each fills a `Part` with the shapes of the model."""

@@ -1,0 +1,66 @@
+"""What an import reads from: a file, plain or compressed, or a data frame."""
+
+import lzma
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import fsspec
+
+from hpcperf.model.errors import HpcperfError
+from hpcperf.readers.options import Options
+
+if TYPE_CHECKING:
+    from hpcperf.readers.part import Part
+
+HEAD_BYTES = 1 << 16
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "xz"}
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    name: str  # as the user gave it, for messages
+    path: Path | None = None
+    frame: Any = None  # a pandas or Dask frame, in place of a file
+
+    def error(self, cause: str, place: str = "") -> HpcperfError:
+        return HpcperfError(f"{self.name}{', ' if place else ''}{place}: {cause}")
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        """The file's bytes, decompressed."""
+        assert self.path is not None
+        try:
+            with self.path.open("rb") as raw:
+                magic = raw.peek(8)
+                compression = next((name for start, name in _COMPRESSIONS.items() if magic.startswith(start)), None)
+                try:
+                    yield fsspec.compression.compr[compression](raw, mode="rb")
+                except (EOFError, zlib.error, lzma.LZMAError, OSError) as problem:
+                    if not compression or getattr(problem, "errno", None):
+                        raise
+                    cause = f"the {compression} data is cut off or damaged ({problem}). Copy the file again."
+                    raise self.error(cause, f"byte {raw.tell():,}") from None
+        except (FileNotFoundError, PermissionError) as problem:
+            raise self.error(f"cannot be read: {problem.strerror}.") from None
+
+    def head(self) -> bytes:
+        with self.open() as stream:
+            return stream.read(HEAD_BYTES)
+
+
+#: Reads some or all of a source into a part. Tasks run in parallel, perhaps on other machines.
+ReadTask = Callable[["Part"], None]
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    #: Tells the format from a file's first bytes.
+    recognises: Callable[[bytes], bool]
+    plan: Callable[[Source, Options], list[ReadTask]]
+    #: The files besides `Source.path` that belong to it, as an archive's belong to its anchor.
+    members: Callable[[Path], list[Path]] = lambda path: []

@@ -1,0 +1,1 @@
+"""A seeded machine that writes its data in the formats of real tools."""
