@@ -1,0 +1,47 @@
+"""Plain tables (CSV, TSV, Parquet, xlsx, data frames) as series, intervals or samples. See docs/tables.md."""
+
+import re
+from functools import partial
+
+from hpcperf.readers.options import Options
+from hpcperf.readers.part import Part
+from hpcperf.readers.source import Format, ReadTask, Source
+
+_PARQUET, _ZIP = b"PAR1", b"PK\x03\x04"
+_JSON_OR_XML = re.compile(rb"""(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*([{\["\]]|[-\d.]+\s*[,\]]|$)|<[?!a-zA-Z])""")
+_CONTROL_BYTES = bytes([*range(9), *range(14, 27), *range(28, 32)])
+
+
+def _could_be_table(head: bytes) -> bool:
+    if head.startswith(_ZIP):
+        return b"xl/" in head
+    # UTF-16 is taken on so that the refusal can say how to save the file.
+    if head.startswith((_PARQUET, b"\xff\xfe", b"\xfe\xff")):
+        return True
+    controls = len(head) - len(head.translate(None, _CONTROL_BYTES))
+    return bool(head.strip()) and controls * 20 <= len(head) and not _JSON_OR_XML.match(head)
+
+
+def _read(shape: str | None, part: Part) -> None:
+    from hpcperf.readers.tables import delimited, intervals, roles, samples, series, typed, workbook
+
+    if part.source.frame is not None:
+        table = typed.open_frame(part)
+    elif (head := part.source.head()).startswith(_PARQUET):
+        table = typed.open_parquet(part)
+    elif head.startswith(_ZIP):
+        table = workbook.open_workbook(part)
+    else:
+        table = delimited.open_text(part)
+    shape = shape or ("intervals" if roles.holds_intervals(part, table) else "series")
+    {"series": series.read, "intervals": intervals.read, "samples": samples.read}[shape](part, table)
+
+
+def _plan(shape: str | None, source: Source, options: Options) -> list[ReadTask]:
+    return [partial(_read, shape)]
+
+
+SERIES = Format("series", _could_be_table, partial(_plan, "series"))
+INTERVALS = Format("intervals", _could_be_table, partial(_plan, "intervals"))
+SAMPLES = Format("samples", _could_be_table, partial(_plan, "samples"))
+TABLE = Format("table", _could_be_table, partial(_plan, None))

@@ -1,0 +1,150 @@
+"""A table's metrics, and their values brought to one unit each."""
+
+import numpy as np
+from msgspec import structs
+
+from hpcperf.model.metrics import Kind, quantity_of
+from hpcperf.model.shapes import Array
+from hpcperf.model.units import answer_unit, comparable, conversion, dimension_of, find_unit, split_unit
+from hpcperf.readers.part import Meaning, Part
+from hpcperf.readers.tables.cells import Coded, is_placeholder
+from hpcperf.readers.tables.groups import Groups
+from hpcperf.readers.tables.numbers import Values, unit_symbol, units_of_numbers
+from hpcperf.readers.tables.roles import Roles
+from hpcperf.readers.tables.rows import RowReader, Rows
+from hpcperf.readers.tables.table import Table, commonest
+
+
+class Measure:
+    """One metric. If its header has no unit, the first that a cell shows becomes its unit."""
+
+    def __init__(self, part: Part, header: str, unit: str, of_samples: bool) -> None:
+        self._part, self.header, self._of_samples = part, header, of_samples
+        self.meaning = self._meaning(unit)
+        self._units_seen: set[str] = set()
+
+    def _meaning(self, unit: str) -> Meaning | None:
+        kind = Kind.DELTA if self._of_samples else None
+        meaning = self._part.meaning(self.header, unit, kind, otherwise=kind)
+        if meaning is None:
+            return None
+        metric = structs.replace(meaning.metric, otherwise=None) if self._of_samples else meaning.metric
+        return Meaning(metric, {key: value for key, value in meaning.labels.items() if key != "decimal"})
+
+    def conversion_from(self, unit: str) -> tuple[float, float]:
+        """Factor and offset for numbers that have `unit` beside them. The factor is NaN if they measure another thing."""
+        assert self.meaning
+        metric = self.meaning.metric
+        named = quantity_of(metric.name, "")
+        if unit and not metric.unit and (dimension_of(unit) == named or unit == "%" or not named):
+            # Bare numbers came first, and beside "1.2 kW" those are watts.
+            if not self._units_seen or find_unit(unit):
+                self.meaning = self._meaning(answer_unit(unit) if self._units_seen else unit)
+            assert self.meaning
+            metric = self.meaning.metric
+        if not unit:
+            self._units_seen.add(unit)
+            return 1.0, 0.0
+        rule = self._part.rule_for(self.header)
+        if comparable(unit, metric.unit) or (rule and rule.unit and not find_unit(unit)):
+            self._units_seen.add(unit)
+            return conversion(unit, metric.unit) if find_unit(unit) else (1.0, 0.0)
+        return np.nan, 0.0
+
+    def finish(self) -> None:
+        if self.meaning and "" in self._units_seen and self._units_seen - {"", self.meaning.metric.unit}:
+            metric = self.meaning.metric
+            text = f"Some cells of {metric.name!r} have a unit and some none; the latter were read in {metric.unit}"
+            self._part.note("assumed", text, metric=metric.name)
+
+
+class ValueColumn:
+    """A column of numbers: of one metric in a wide table, or of those that each row names in a long one."""
+
+    def __init__(
+        self, part: Part, table: Table, roles: Roles, reader: RowReader, column: int, of_samples: bool
+    ) -> None:
+        self._part, self._reader, self.column, self._of_samples = part, reader, column, of_samples
+        self.is_long = column == roles.columns.get("value")
+        has_unit_column = self.is_long or ("value" not in roles.columns and len(roles.numbers) == 1)
+        self._unit_column = roles.columns.get("unit") if has_unit_column else None
+        stated = "" if is_placeholder(table.units[column]) else unit_symbol(table.units[column])
+        self._unit = split_unit(table.names[column])[1] or stated
+        if self.is_long and (rule := roles.rules.get(column)):
+            self._unit = rule.unit or self._unit
+        self._names = Groups()
+        self._spellings = Groups()
+        self._conversions: list[tuple[float, float]] = []
+        self.measures: list[Measure] = []
+        if not self.is_long:
+            self.measures.append(Measure(part, roles.numbers[column], self._unit, of_samples))
+            if self.measures[0].meaning and (usual := commonest(units_of_numbers(table.sample(column)))):
+                self.measures[0].conversion_from(usual)
+
+    def name_rows(self, names: Coded) -> Array:
+        """Each row's index into `measures`, in a long table."""
+        found = self._names.identify([names], len(names.codes))
+        for (header,) in self._names.keys[len(self.measures) :]:
+            unit = "" if split_unit(header)[1] else self._unit
+            self.measures.append(Measure(self._part, header, unit, self._of_samples))
+        return found
+
+    def count_skipped(self, lines: Array) -> None:
+        self._reader.faults.count_good(lines)
+
+    def read(self, rows: Rows, measures: Array | None = None) -> tuple[Array, Values]:
+        """Each row's value in the unit of its measure, and the cells as they were written."""
+        values = self._reader.numbers.read(self.column, rows.batch.columns[self.column])
+        floats, unreadable = values.floats, values.unreadable
+        present = ~np.isnan(floats)
+        units = self._units(rows, values)
+        if units is None and measures is None:
+            if present.any():
+                self.measures[0].conversion_from("")
+        elif present.any():
+            units = units or rows.coded(None)
+            owners = np.zeros(len(rows), np.int32) if measures is None else measures
+            keys = [Coded(list(map(str, range(len(self.measures)))), owners[present]), units.take(present)]
+            spellings = self._spellings.identify(keys, int(present.sum()))
+            for owner, unit in self._spellings.keys[len(self._conversions) :]:
+                self._conversions.append(self.measures[int(owner)].conversion_from(unit))
+            factor, offset = np.array(self._conversions)[spellings].T
+            floats = floats.copy()
+            floats[present] = floats[present] * factor + offset
+            unreadable = (present & np.isnan(floats)) | (False if unreadable is None else unreadable)
+        if unreadable is not None and len(bad := np.flatnonzero(unreadable)):
+            owners = np.zeros(len(bad), np.int32) if measures is None else measures[bad]
+            for index in np.unique(owners).tolist():
+                self._reader.faults.blank(rows.batch, bad[owners == index], self.measures[index].header, self.column)
+        return floats, values
+
+    def _units(self, rows: Rows, values: Values) -> Coded | None:
+        """The unit in each cell, or else in the row's unit column."""
+        if self._unit_column is None:
+            return values.units
+        written = rows.coded(self._unit_column)
+        symbols = ["" if is_placeholder(unit) else unit_symbol(unit.strip("[]()")) for unit in written.texts]
+        if values.units is None:
+            return Coded(symbols, written.codes)
+        codes = np.where(values.units.is_empty(), written.codes, values.units.codes + len(symbols))
+        return Coded(symbols + values.units.texts, codes)
+
+
+def value_columns(part: Part, table: Table, roles: Roles, reader: RowReader, of_samples: bool) -> list[ValueColumn]:
+    """The long table's value column, if there is one, and then each metric's own."""
+    indexes = [roles.columns["value"]] if "value" in roles.columns else []
+    columns = [ValueColumn(part, table, roles, reader, column, of_samples) for column in [*indexes, *roles.numbers]]
+    return [column for column in columns if column.is_long or column.measures[0].meaning]
+
+
+def keep_named_rows(rows: Rows, values: ValueColumn, column: int) -> tuple[Array, Array]:
+    """Leave out a long table's rows that name no metric or a skipped one. Gives those kept, and their measures."""
+    kept = ~rows.coded(column).is_empty()
+    rows.drop(~kept, "it names no metric", column)
+    measures = values.name_rows(rows.coded(column))
+    wanted = np.array([measure.meaning is not None for measure in values.measures], bool)[measures]
+    if not wanted.all():
+        values.count_skipped(rows.batch.lines[~wanted])
+        rows.keep(wanted)
+        kept[kept] = wanted
+    return kept, measures[wanted]
