@@ -50,8 +50,8 @@ COUNTED = {
 }
 _MEASURED = {
     "energy": r"\b(energy|joules?)\b",
-    "power": r"\b(power|pwr|watts?)\b",
-    "temperature": r"\b(temp|temperature)\b",
+    "power": r"\b(power(av[eg]|mean)?|pwr|watts?)\b",
+    "temperature": r"\b(temp(av[eg]|mean)?|temperature)\b",
     "frequency": r"\b(freq|frequency)\b",
 }
 QUANTITIES = (*_MEASURED, *COUNTED)

@@ -8,7 +8,7 @@ from hpcperf.readers.part import Part
 from hpcperf.readers.source import Format, ReadTask, Source
 
 _PARQUET, _ZIP = b"PAR1", b"PK\x03\x04"
-_JSON_OR_XML = re.compile(rb"""(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*([{\["\]]|[-\d.]+\s*[,\]]|$)|<[?!a-zA-Z])""")
+_JSON_OR_XML = re.compile(rb"""(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*([{\["\]]|-?[\d.]+\s*[,\]]|$)|<[?!a-zA-Z])""")
 _CONTROL_BYTES = bytes([*range(9), *range(14, 27), *range(28, 32)])
 
 

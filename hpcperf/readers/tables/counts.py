@@ -13,6 +13,7 @@ _LATEST_UNIX_TIME = 4_102_444_800 * SECOND  # 2100
 #: Day 0 of a spreadsheet is 1899-12-30.
 SERIAL_ORIGIN = -25_569 * DAY
 _SERIALS_2000_TO_2050 = 36_526, 54_789
+_FACTOR = pa.decimal256(19, 0)
 
 
 def scale(numbers: Cells, per_unit: int) -> Array:
@@ -29,9 +30,6 @@ def scale(numbers: Cells, per_unit: int) -> Array:
         return np.where(fits, to_numpy(pc.round(exact).cast(pa.int64())), MISSING)
     billionths = np.frombuffer(numbers.cast(pa.decimal128(28, 9)).buffers()[1], np.int64)[: 2 * len(numbers) : 2]
     return np.where(fits, billionths * (per_unit // SECOND), MISSING)
-
-
-_FACTOR = pa.decimal256(19, 0)
 
 
 def is_unix_time(times: Array) -> Array:

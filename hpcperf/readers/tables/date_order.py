@@ -15,7 +15,8 @@ _WORDS = {"dmy": "day, month, year", "mdy": "month, day, year", "ymd": "year, mo
 
 
 def _possible(date: str) -> set[str]:
-    return {order for order in ORDERS if midnight(date, order) != MISSING}
+    # 26-03-01 may start with its year, but 26/03/01 is not written so.
+    return {order for order in ORDERS if midnight(date, order) != MISSING and (order != "ymd" or "-" in date)}
 
 
 class DateOrder:
@@ -27,7 +28,7 @@ class DateOrder:
         possible = _possible(date)
         if not possible:
             return ORDERS[0]
-        if self._order not in possible and possible != {"ymd"}:
+        if self._order not in possible:
             line = next(line for other, line in self._dates() if other == date)
             cause = f"{date!r} is not in the order of the dates above it ({_WORDS[self._order]})."
             raise self._table.error(f"{cause} Mend the file, or name the order with {self._flag.format('dmy')}.", line)
@@ -49,11 +50,9 @@ class DateOrder:
         doubtful: tuple[str, int] | None = None
         for date, line in self._dates():
             possible = _possible(date)
-            if "-" not in date and len(possible) > 1:
-                possible -= {"ymd"}  # 26-03-01 may start with its year, but 26/03/01 is not written so
             orders = (orders & possible or orders) if orders else possible
             if len(orders) == 1:
-                return self._noted(orders.pop(), date, certain=len(_possible(date)) == 1)
+                return self._noted(orders.pop(), date, certain=date[-4:].isdigit())
             if not doubtful and len({midnight(date, order) for order in orders}) > 1:
                 doubtful = date, line
         if not doubtful:
@@ -67,6 +66,7 @@ class DateOrder:
 
     def _noted(self, order: str, date: str, certain: bool) -> str:
         if not certain:
-            text = f"Dates such as {date} were read as {_WORDS[order]}; {self._flag.format('mdy')} names another order"
+            other = self._flag.format("dmy" if order == "mdy" else "mdy")
+            text = f"Dates such as {date} were read as {_WORDS[order]}; {other} names another order"
             self._part.note("assumed", text)
         return order

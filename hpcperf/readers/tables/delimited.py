@@ -13,6 +13,7 @@ import pyarrow.csv
 
 from hpcperf.model.settings import setting
 from hpcperf.readers.part import Part
+from hpcperf.readers.tables.cells import matches, try_cast
 from hpcperf.readers.tables.dialects import Layout, find_layout
 from hpcperf.readers.tables.heading import HEAD_LINES, Heading, has_values, is_decoration, trimmed
 from hpcperf.readers.tables.lines import UNCLOSED, blocks, first_lines, join_quoted_lines
@@ -62,7 +63,10 @@ def _checked_heading(part: Part, layout: Layout) -> Heading:
 
 class _Reader:
     def __init__(self, part: Part, layout: Layout, heading: Heading) -> None:
-        self._source, self._dialect, self._first_line = part.source, layout.dialect, heading.first_row + 1
+        self._source, self._dialect = part.source, layout.dialect
+        # Empty rows here may stand for the further lines of a name with line breaks.
+        filled = (index for index in range(heading.first_row, len(layout.rows)) if layout.rows[index])
+        self._first_line = next(filled, len(layout.rows)) + 1
         self._named = len(heading.names)
         self.width = layout.width if layout.fits else self._named
         self._needed = len(trimmed(heading.names))
@@ -102,7 +106,8 @@ class _Reader:
         if ended:
             try:
                 columns = self._columns(block, request)
-                return Batch(columns, np.arange(len(columns[0])), misfits), len(columns[0])
+                if '"' not in block or len(columns[0]) == block.count("\n"):
+                    return Batch(columns, np.arange(len(columns[0])), misfits), len(columns[0])
             except pa.ArrowInvalid:
                 pass
         block, lines = self._evened(block, ended, misfits)
@@ -119,17 +124,24 @@ class _Reader:
             pyarrow.csv.ParseOptions(delimiter=self._dialect.separator, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types=types, check_utf8=False),
         )
-        return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+        columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+        for column in request.floats:
+            if (floats := try_cast(columns[column], pa.float64())) is not None and pc.all(pc.is_finite(floats)).as_py():
+                columns[column] = floats
+        return columns
 
     def _evened(self, block: str, ended: bool, misfits: list[Misfit]) -> tuple[str, int]:
         """The block with every line of the table's width. A line that cannot be made so is emptied and listed."""
         separator, lines = self._dialect.separator, block.split("\n")[:-1]
         texts = pa.array(lines, pa.string())
+        unclosed = np.zeros(len(lines), bool)
         if '"' in block:
-            mark = re.escape(separator) if separator != "\t" else separator
-            texts = pc.replace_substring_regex(texts, rf'(^|{mark})"(?:[^"]|"")*"', r"\1")
+            mark = f"\\x{ord(separator):02x}"
+            texts = pc.replace_substring_regex(texts, rf'(^|{mark})"(?:[^"]|"")*"', r"\1_")
+            unclosed = matches(texts, f'(^|{mark})"')
         cells = pc.count_substring(texts, separator).to_numpy() + 1
-        for index in np.flatnonzero(cells != self.width).tolist():
+        for index in np.flatnonzero((cells != self.width) | unclosed).tolist():
+            lines[index] = UNCLOSED if unclosed[index] else lines[index]
             row = self._dialect.split(lines[index])
             if len(row) >= self._needed and len(trimmed(row)) <= self.width:
                 padded = (row + [""] * self.width)[: self.width]

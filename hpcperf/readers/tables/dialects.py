@@ -47,7 +47,7 @@ class Layout(NamedTuple):
     @property
     def fits(self) -> bool:
         """Whether the usual row has a cell for each name, and no name is lacking."""
-        if not self.heading:
+        if not self.heading or (self.dialect.cell and any(set(",;|") & set(name) for name in self.heading.names)):
             return False
         return len(trimmed(self.heading.names)) <= self.width and self.used_width <= len(self.heading.names)
 

@@ -4,6 +4,7 @@ As a label, a status would cut one series into several that overlap, and their e
 out, an outlet's name would blend several meters into one.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,7 +15,7 @@ from hpcperf.readers.tables import names
 from hpcperf.readers.tables.cells import Coded
 from hpcperf.readers.tables.roles import Roles
 from hpcperf.readers.tables.rows import RowReader
-from hpcperf.readers.tables.table import Batch, Table
+from hpcperf.readers.tables.table import SURVEY_ROWS, Batch, Table
 
 #: Changes of a column that are enough to judge it by.
 _ENOUGH = 1000
@@ -28,6 +29,7 @@ class _Changes:
     steps: int = 0
     changes: int = 0
     overlaps: int = 0  # changes at which time stood still or turned back
+    returns: int = 0  # those at which it turned back
     pairs: set[tuple[int, int]] = field(default_factory=set)
 
     @property
@@ -36,7 +38,8 @@ class _Changes:
 
     @property
     def tells_apart(self) -> bool:
-        return 2 * self.overlaps > self.changes
+        # A row that was written twice, with another status, proves nothing.
+        return 3 * self.overlaps > self.changes and (self.returns > 0 or 20 * self.changes >= self.steps)
 
     @property
     def takes_turns(self) -> bool:
@@ -49,27 +52,45 @@ def _hashes(batch: Batch, column: int) -> Array:
     return np.asarray(pd.util.hash_array(np.array(coded.texts, object))[coded.codes])
 
 
-def _survey(table: Table, roles: Roles, reader: RowReader, keys: list[int], open_: list[int]) -> dict[int, _Changes]:
-    found = {column: _Changes() for column in open_}
-    last = None
+def _frames(table: Table, roles: Roles, reader: RowReader, keys: list[int], open_: list[int]) -> Iterator[pd.DataFrame]:
+    """Each row's series, time and values, with hashes for the texts."""
+    held: list[pd.DataFrame] = []
     for batch in table.survey():
         series = np.zeros(len(batch.lines), np.uint64)
         for column in keys:
             series = series * np.uint64(1_000_003) + _hashes(batch, column)
         times = reader.stamps.read(batch, roles.time_column("time")).times
         frame = pd.DataFrame({"series": series, "time": times} | {str(c): _hashes(batch, c) for c in open_})
-        frame = pd.concat([last, frame[times != MISSING]]).sort_values("series", kind="stable")
+        held.append(frame[times != MISSING])
+        if sum(map(len, held)) >= SURVEY_ROWS:
+            yield pd.concat(held)
+            held = []
+    if held:
+        yield pd.concat(held)
+
+
+def _survey(frames: Iterator[pd.DataFrame], columns: list[int]) -> dict[int, _Changes]:
+    found = {column: _Changes() for column in columns}
+    last, balance, moves = None, 0, 0
+    for frame in frames:
+        frame = pd.concat([last, frame]).sort_values("series", kind="stable")
         last = frame.drop_duplicates("series", keep="last")
         follows = np.flatnonzero(np.diff(frame["series"].to_numpy()) == 0)
         steps = np.sign(np.diff(frame["time"].to_numpy())[follows])
-        onwards = steps == (-1 if steps.sum() < 0 else 1)
+        balance, moves = balance + int(steps.sum()), moves + int(np.count_nonzero(steps))
+        if 2 * abs(balance) < moves:  # the rows are in no order
+            frame = frame.sort_values(["series", "time", *map(str, columns)])
+            steps = np.sign(np.diff(frame["time"].to_numpy())[follows])
+        elif balance < 0:
+            steps = -steps
         for column, changes in found.items():
             values = frame[str(column)].to_numpy()
             before, after = values[follows], values[follows + 1]
             changed = before != after
             changes.steps += len(follows)
             changes.changes += int(changed.sum())
-            changes.overlaps += int(np.sum(changed & ~onwards))
+            changes.overlaps += int(np.sum(changed & (steps <= 0)))
+            changes.returns += int(np.sum(changed & (steps < 0)))
             if len(changes.pairs) < _MOST_PAIRS:
                 changes.pairs.update(zip(before[changed].tolist(), after[changed].tolist(), strict=True))
         if any(c.changes > _ENOUGH and c.tells_apart for c in found.values()):
@@ -83,7 +104,7 @@ def identifying(table: Table, roles: Roles, reader: RowReader, keys: list[int], 
     """Those of the candidates that are labels, given the columns `keys` that are known to name the series."""
     labels: list[int] = []
     while open_ := [column for column in candidates if column not in labels]:
-        found = _survey(table, roles, reader, keys + labels, open_)
+        found = _survey(_frames(table, roles, reader, keys + labels, open_), open_)
         is_status = {column: bool(names.STATUS.search(table.names[column].lower())) for column in open_}
         telling = [c for c in open_ if found[c].tells_apart or (found[c].takes_turns and not is_status[c])]
         if not telling:

@@ -32,14 +32,15 @@ class Measure:
         return Meaning(metric, {key: value for key, value in meaning.labels.items() if key != "decimal"})
 
     def conversion_from(self, unit: str) -> tuple[float, float]:
-        """Factor and offset for numbers that have `unit` beside them. The factor is NaN if they measure another thing."""
+        """Factor and offset for numbers written with `unit`. The factor is NaN if they measure another thing."""
         assert self.meaning
         metric = self.meaning.metric
-        named = quantity_of(metric.name, "")
-        if unit and not metric.unit and (dimension_of(unit) == named or unit == "%" or not named):
-            # Bare numbers came first, and beside "1.2 kW" those are watts.
-            if not self._units_seen or find_unit(unit):
-                self.meaning = self._meaning(answer_unit(unit) if self._units_seen else unit)
+        if unit and not metric.unit:
+            named = quantity_of(metric.name, "")
+            if not self._units_seen and (unit != "K" or named in ("", "temperature")):  # 60K joules are not kelvins
+                self.meaning = self._meaning(unit)
+            elif find_unit(unit) and named in ("", dimension_of(unit)):
+                self.meaning = self._meaning(answer_unit(unit))  # beside "1.2 kW", the bare numbers above are watts
             assert self.meaning
             metric = self.meaning.metric
         if not unit:
@@ -66,8 +67,7 @@ class ValueColumn:
     ) -> None:
         self._part, self._reader, self.column, self._of_samples = part, reader, column, of_samples
         self.is_long = column == roles.columns.get("value")
-        has_unit_column = self.is_long or ("value" not in roles.columns and len(roles.numbers) == 1)
-        self._unit_column = roles.columns.get("unit") if has_unit_column else None
+        self._unit_column = roles.units.get(column)
         stated = "" if is_placeholder(table.units[column]) else unit_symbol(table.units[column])
         self._unit = split_unit(table.names[column])[1] or stated
         if self.is_long and (rule := roles.rules.get(column)):

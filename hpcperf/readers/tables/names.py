@@ -29,7 +29,6 @@ ROLE_NAMES = {
     "iteration": _names("iteration iter timestep step"),
     "metric": _names("metric metricname field counter quantity parameter measurement name sensor sensorname variable"),
     "value": _names("value val reading metricvalue"),
-    "unit": _names("unit units uom"),
 }
 DEVICE_INDEXES = _names("gpu index gpuindex gpuid device deviceid deviceindex")
 #: Columns that say which thing was measured, even where they hold numbers.
@@ -63,3 +62,9 @@ def key_of(header: str) -> str:
 
 def label_name(header: str) -> str:
     return "device" if key_of(header) in DEVICE_INDEXES else header.lower()
+
+
+def column_named(headers: list[str], columns: list[int], keys: tuple[str, ...]) -> int | None:
+    """Of some columns, the one with the most telling name."""
+    found = {key_of(headers[column]): column for column in reversed(columns)}
+    return next((found[key] for key in keys if key in found), None)

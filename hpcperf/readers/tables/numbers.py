@@ -106,9 +106,13 @@ class _Evidence(NamedTuple):
     proven: dict[int, set[str]]
     doubtful: dict[int, dict[str, tuple[int, str]]]  # by column and mark, the first line and its text
 
+    time_column: int | None
+
     def mark(self, column: int) -> str | None:
         """The decimal mark that the column proves, or else the one that the other columns agree on."""
-        marks = self.proven[column] or set().union(*self.proven.values())
+        # Tools write their stamps with a point whatever the locale of their readings.
+        others = (marks - {POINT} if other == self.time_column else marks for other, marks in self.proven.items())
+        marks = self.proven[column] or set().union(*others)
         return next(iter(marks)) if len(marks) == 1 else None
 
 
@@ -140,7 +144,7 @@ class Numbers:
 
     def _read_plain(self, column: int, texts: Cells) -> Array | None:
         """The quick way, for a batch of bare numbers and placeholders."""
-        mark = self._presumed(column)
+        mark = self.presumed_mark(column)
         if mark != POINT and pc.any(pc.match_substring(texts, POINT)).as_py():
             return None
         if mark == COMMA:
@@ -165,19 +169,19 @@ class Numbers:
     def spell_plainly(self, column: int, texts: Cells) -> tuple[Cells, Cells]:
         """Each text as a program would write its number, or null, and the unit beside it."""
         spelling = Spelling(texts)
-        presumed = self._presumed(column)
+        presumed = self.presumed_mark(column)
         if presumed and not self._stated and spelling.proves[COMMA if presumed == POINT else POINT].any():
             self._check_presumption(column, presumed)
         doubted = [mark for mark, doubtful in spelling.doubtful.items() if doubtful.any()]
         return spelling.plain({mark: self._is_decimal(column, mark) for mark in doubted}), spelling.units
 
-    def _presumed(self, column: int) -> str | None:
+    def presumed_mark(self, column: int) -> str | None:
         """The decimal mark to go by without reading ahead. Semicolons are the sign of a locale with decimal commas."""
         return self._stated or self._in_head.mark(column) or (None if self._table.separator == ";" else POINT)
 
     def _is_decimal(self, column: int, mark: str) -> bool:
         known = self._stated or self._in_head.mark(column)
-        if not known and mark == self._presumed(column):
+        if not known and mark == self.presumed_mark(column):
             return True
         known = known or self._in_file.mark(column)
         if not known:
@@ -212,7 +216,7 @@ class Numbers:
         return self._gather(((batch.columns, batch.lines) for batch in self._table.survey()), self._is_text)
 
     def _gather(self, batches: Iterable[tuple[list[Cells], Array]], is_text: list[bool]) -> _Evidence:
-        evidence = _Evidence({column: set() for column in self._columns}, {column: {} for column in self._columns})
+        evidence = _Evidence({c: set() for c in self._columns}, {c: {} for c in self._columns}, self._table.time_column)
         for columns, lines in batches:
             for column in self._columns:
                 if not len(lines) or not is_text[column]:

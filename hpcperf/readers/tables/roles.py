@@ -4,22 +4,20 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-import pyarrow as pa
-
 from hpcperf.model.errors import listing
-from hpcperf.model.metrics import unit_in_name
-from hpcperf.model.units import split_unit
+from hpcperf.model.metrics import quantity_of, unit_in_name
+from hpcperf.model.units import find_unit, split_unit
 from hpcperf.readers.options import ColumnRule
 from hpcperf.readers.part import Part
-from hpcperf.readers.tables import counts, names
-from hpcperf.readers.tables.cells import to_numpy, try_cast
-from hpcperf.readers.tables.names import ROLE_NAMES, key_of
+from hpcperf.readers.tables import names
+from hpcperf.readers.tables.names import ROLE_NAMES, column_named, key_of
 from hpcperf.readers.tables.numbers import units_of_numbers
 from hpcperf.readers.tables.stamps import Style, TimeColumn, style_of
 from hpcperf.readers.tables.table import Table
+from hpcperf.readers.tables.time_columns import find_time, with_date
 
 _PLACES = ("node", "rank", "thread")
-READING_ROLES = ("time", *_PLACES, "metric", "value", "unit")
+READING_ROLES = ("time", *_PLACES, "metric", "value")
 SPAN_ROLES = ("start", "end", "duration", *_PLACES, "region", "phase", "iteration")
 #: In a table of readings, a rule with one of these roles makes a label of that name.
 _NAMED_LABELS = ("region", "phase", "iteration")
@@ -30,17 +28,21 @@ class Roles:
     columns: dict[str, int] = field(default_factory=dict)
     rules: dict[int, ColumnRule] = field(default_factory=dict)
     date_column: int | None = None
+    end_date_column: int | None = None
     #: Columns that the user or their name makes labels, with the label's name.
     labels: dict[int, str] = field(default_factory=dict)
     #: The columns that remain, by what they hold. Numbers come with their header, made unique.
     numbers: dict[int, str] = field(default_factory=dict)
     texts: list[int] = field(default_factory=list)
+    #: For a column of numbers, the column that gives each row's unit.
+    units: dict[int, int] = field(default_factory=dict)
 
     def time_column(self, role: str) -> TimeColumn:
         column = self.columns[role]
-        rules = [self.rules.get(index) for index in (column, self.date_column) if index is not None]
-        stated = next((rule.unit for rule in rules if rule and rule.unit), "")
-        return TimeColumn(column, role, stated, self.date_column)
+        date_column = self.end_date_column if role == "end" and self.end_date_column is not None else self.date_column
+        rules = [self.rules[index] for index in (column, date_column) if index is not None and index in self.rules]
+        stated = next((rule.unit for rule in rules if rule.unit and rule.name.lower() in (role, "time")), "")
+        return TimeColumn(column, role, stated, date_column)
 
 
 def holds_intervals(part: Part, table: Table) -> bool:
@@ -48,7 +50,7 @@ def holds_intervals(part: Part, table: Table) -> bool:
     stated = {rule.name.lower() for rule in rules if rule}
     keys = {key_of(name) for name, rule in zip(table.names, rules, strict=True) if not rule}
     has = {role for role in SPAN_ROLES if role in stated or keys & set(ROLE_NAMES[role])}
-    is_long = "value" in stated or bool(keys & set(ROLE_NAMES["value"])) and "region" not in keys | stated
+    is_long = "value" in stated or (bool(keys & set(ROLE_NAMES["value"])) and "region" not in keys | stated)
     timed = "time" in stated or is_long
     return "start" in has and bool(has & {"end", "duration"}) and bool(has & {"region", "phase"}) and not timed
 
@@ -59,26 +61,33 @@ def assign_roles(part: Part, table: Table, wanted: tuple[str, ...]) -> Roles:
         raise table.error("the table has a header but no rows.")
     free = _apply_rules(table, roles, wanted)
     for role in wanted:
-        if role == "time":
-            _find_time(table, roles, free)
-        elif role not in roles.columns and (column := _named(table, free, ROLE_NAMES[role])) is not None:
-            roles.columns[role] = column
-        free = [column for column in free if column not in (*roles.columns.values(), roles.date_column)]
+        if role not in roles.columns:
+            column = (
+                find_time(part, table, free) if role == "time" else column_named(table.names, free, ROLE_NAMES[role])
+            )
+            roles.columns |= {} if column is None else {role: column}
+        if role == "time" and roles.date_column is None:
+            roles.columns[role], roles.date_column = with_date(table, roles.columns[role], _without(free, roles))
+        free = _without(free, roles)
     if "start" in wanted:
         _complete_span_roles(table, roles, free)
     elif not {"metric", "value"} <= roles.columns.keys() or not _names_metrics(table, roles):
         free += [roles.columns.pop(role) for role in ("metric", "value") if role in roles.columns]
-        if "unit" in roles.columns and sum(_holds_numbers(table, column) for column in free) != 1:
-            free.append(roles.columns.pop("unit"))
     table.time_column = roles.columns[wanted[0]]
-    taken = {*roles.columns.values(), roles.date_column}
-    # A glob for metrics leaves the columns that have a role alone.
-    _sort_the_rest(part, table, roles, sorted(column for column in free if column not in taken))
+    _sort_the_rest(part, table, roles, sorted(_without(free, roles)))
     return roles
 
 
+def _without(columns: list[int], roles: Roles) -> list[int]:
+    taken = (*roles.columns.values(), roles.date_column, roles.end_date_column)
+    return [column for column in columns if column not in taken]
+
+
 def _apply_rules(table: Table, roles: Roles, wanted: tuple[str, ...]) -> list[int]:
-    """Give out the roles that rules name, and list the columns whose role is still open."""
+    """Give out the roles that rules name, and list the columns whose role is still open.
+
+    A glob for metrics leaves open the role of the columns that it matches, and `*=skip` spares the time.
+    """
     free = []
     for column, name in enumerate(table.names):
         rule = roles.rules.get(column)
@@ -101,77 +110,17 @@ def _apply_rules(table: Table, roles: Roles, wanted: tuple[str, ...]) -> list[in
     return free
 
 
-def _named(table: Table, free: list[int], keys: tuple[str, ...]) -> int | None:
-    found = {key_of(table.names[column]): column for column in reversed(free)}
-    return next((found[key] for key in keys if key in found), None)
-
-
-def _is_absolute(table: Table, column: int) -> bool:
-    sample = table.sample(column)
-    numbers = try_cast(pa.array(sample[:50], pa.string()), pa.float64())
-    return (numbers is not None and bool(counts.unix_unit(to_numpy(numbers)))) or _holds_dates(table, column)
-
-
-def _holds_dates(table: Table, column: int) -> bool:
-    sample = table.sample(column)[:50]
-    return 2 * len(units_of_numbers(sample)) < len(sample) and style_of(sample) == Style.DATE
-
-
-def _find_time(table: Table, roles: Roles, free: list[int]) -> None:
-    if "time" not in roles.columns:
-        order = ROLE_NAMES["time"] + ROLE_NAMES["end"][:2] + ROLE_NAMES["start"][:2]
-        keys = {column: key_of(table.names[column]) for column in free}
-        named = sorted((column for column in free if keys[column] in order), key=lambda c: order.index(keys[c]))
-        moments = [column for column in named if keys[column] not in ROLE_NAMES["date"]]
-        hinted = [column for column in free if re.search("time|stamp|epoch|date", keys[column])]
-        candidates = (
-            next(found, None)
-            for found in (
-                (column for column in moments if _is_absolute(table, column)),
-                (column for column in moments if style_of(table.sample(column)) == Style.TIME_OF_DAY),
-                (column for column in named + free if _holds_dates(table, column)),
-                (column for column in hinted + free[:1] if _is_absolute(table, column)),
-                (column for column in named if style_of(table.sample(column))),
-                iter(named),
-                (column for column in free[:1] if column in hinted or names.time_unit_in(table.names[column])),
-            )
-        )
-        column = next((column for column in candidates if column is not None), None)
-        if column is None:
-            columns = listing(repr(name) for name in table.names if name)
-            raise table.error(f"none of the columns ({columns}) is a time. Name it with --column 'NAME=time'.")
-        roles.columns["time"] = column
-    _pair_date_and_time(table, roles, free, "time")
-
-
-def _pair_date_and_time(table: Table, roles: Roles, free: list[int], role: str) -> None:
-    column = roles.columns[role]
-    others = [other for other in free if other != column]
-    if roles.date_column is not None or not (sample := table.sample(column)):
-        return
-    if style_of(sample) == Style.TIME_OF_DAY:
-        named = _named(table, others, ROLE_NAMES["date"])
-        dated = (other for other in others if (other == named or _holds_dates(table, other)))
-        roles.date_column = next((other for other in dated if style_of(table.sample(other)) == Style.DATE), None)
-    elif (
-        role == "time"
-        and style_of(sample) == Style.DATE
-        and not any(re.search(r"[1-9]\d?:|:0?[1-9]", c) for c in sample)
-    ):
-        clocks = (other for other in others if table.sample(other)[:1] and ":" in table.sample(other)[0])
-        clock = next((other for other in clocks if style_of(table.sample(other)) == Style.TIME_OF_DAY), None)
-        if clock is not None:
-            roles.columns[role], roles.date_column = clock, column
-
-
 def _complete_span_roles(table: Table, roles: Roles, free: list[int]) -> None:
-    if "start" not in roles.columns and (column := _named(table, free, ROLE_NAMES["time"])) is not None:
+    if "start" not in roles.columns and (column := column_named(table.names, free, ROLE_NAMES["time"])) is not None:
         roles.columns["start"] = column
     for role, other in (("start", "start"), ("end", "duration"), ("region", "phase")):
         if role not in roles.columns and other not in roles.columns:
             columns = listing(repr(name) for name in table.names if name)
             raise table.error(f"none of the columns ({columns}) is the {role}. Name it with --column 'NAME={role}'.")
-    _pair_date_and_time(table, roles, free, "start")
+    if style_of(table.sample(roles.columns["start"])) == Style.TIME_OF_DAY:
+        ends = [column for column in _without(free, roles) if re.match("end|stop|finish", key_of(table.names[column]))]
+        roles.end_date_column = with_date(table, roles.columns["start"], ends)[1]
+        roles.date_column = with_date(table, roles.columns["start"], _without(free, roles))[1]
 
 
 def _names_metrics(table: Table, roles: Roles) -> bool:
@@ -180,7 +129,10 @@ def _names_metrics(table: Table, roles: Roles) -> bool:
 
 def _holds_numbers(table: Table, column: int) -> bool:
     sample = table.sample(column)
-    return 2 * len(units_of_numbers(sample)) >= len(sample)
+    numbers = len(units_of_numbers(sample))
+    name, unit = split_unit(table.names[column])
+    # A meter that mostly reads "off" is still a meter.
+    return 2 * numbers >= len(sample) or bool(unit or (numbers and quantity_of(name, "")))
 
 
 def _is_row_number(table: Table, column: int) -> bool:
@@ -191,7 +143,7 @@ def _is_row_number(table: Table, column: int) -> bool:
     if re.fullmatch(r"(Unnamed: 0)?", name):
         return column == 0 or len(set(sample)) == len(sample)
     # One reading of each of a node's GPUs also has an index that never repeats.
-    of_gpus = any(re.search(r"(?i)gpu|power\.draw", other) for other in table.names) and len(sample) <= 16
+    of_gpus = any(re.search(r"(?i)\.(gpu|draw|used|sm)\b", other) for other in table.names) and len(sample) <= 16
     several_times = table.time_column is not None and len(set(table.sample(table.time_column))) > 1
     return key_of(name) in ("index", "row") and len(set(sample)) == len(sample) and several_times and not of_gpus
 
@@ -205,8 +157,33 @@ def _sort_the_rest(part: Part, table: Table, roles: Roles, free: list[int]) -> N
             roles.numbers[column] = name or f"column {column + 1}"
         else:
             roles.texts.append(column)
-    seen: Counter[str] = Counter()
     roles.numbers = dict(sorted(roles.numbers.items()))
+    _pair_units(table, roles)
+    _number_repeated_names(part, roles)
+
+
+def _pair_units(table: Table, roles: Roles) -> None:
+    """A column of units belongs to the column that its name starts with, or to the numbers before it."""
+    empty = [column for column in roles.numbers if not table.sample(column)]
+    for column in [*roles.texts, *empty]:
+        named = re.fullmatch(r"(.*?)(units?|uom|einheit)", key_of(table.names[column]))
+        if not named or column in roles.rules:
+            continue
+        numbers = [other for other in roles.numbers if other != column]
+        owners = [other for other in numbers if named[1] and key_of(table.names[other]) == named[1]]
+        if "value" in roles.columns and named[1] in ("", "value", "metric"):
+            owners = [roles.columns["value"]]
+        elif not any(find_unit(cell.strip("[]()")) for cell in set(table.sample(column))):
+            continue  # such as a cooling unit's name
+        owners = owners or [other for other in numbers if other < column][-1:] or numbers[-1:]
+        if owners and owners[0] not in roles.units:
+            roles.units[owners[0]] = column
+    roles.texts = [column for column in roles.texts if column not in roles.units.values()]
+    roles.numbers = {column: name for column, name in roles.numbers.items() if column not in roles.units.values()}
+
+
+def _number_repeated_names(part: Part, roles: Roles) -> None:
+    seen: Counter[str] = Counter()
     for column, header in roles.numbers.items():
         name, unit = split_unit(header)
         seen[name.casefold()] += 1

@@ -11,7 +11,7 @@ from hpcperf.readers.tables.cells import Coded, is_placeholder
 from hpcperf.readers.tables.dates import Readings
 from hpcperf.readers.tables.faults import Faults
 from hpcperf.readers.tables.groups import Groups
-from hpcperf.readers.tables.numbers import Numbers
+from hpcperf.readers.tables.numbers import POINT, Numbers
 from hpcperf.readers.tables.roles import Roles
 from hpcperf.readers.tables.stamps import Stamps
 from hpcperf.readers.tables.table import Batch, Request, Table
@@ -59,11 +59,21 @@ class RowReader:
         self._place_locations: list[int] = []
         self._locations: dict[tuple[str, str], int] = {}
 
-    def batches(self, texts: Iterable[int], needs_rank: bool) -> Iterator[tuple[Rows, Readings]]:
-        """Rows that have a time and a rank. Those still there when the next batch is asked for count as good."""
+    def batches(
+        self, texts: Iterable[int], needs_rank: bool, floats: Iterable[int] = ()
+    ) -> Iterator[tuple[Rows, Readings]]:
+        """Rows that have a time and a rank. Those still there when the next batch is asked for count as good.
+
+        `texts` will be read as labels, and `floats` as numbers that need not be exact integers.
+        """
         time, rank = self._times[0], self._roles.columns.get("rank")
-        repetitive = {*texts, *(column for role, column in self._roles.columns.items() if role != "value")}
-        for batch in self._table.read(Request(repetitive=repetitive)):
+        repetitive = {
+            *texts,
+            *self._roles.units.values(),
+            *(column for role, column in self._roles.columns.items() if role != "value"),
+        }
+        plain = [column for column in floats if self.numbers.presumed_mark(column) == POINT]
+        for batch in self._table.read(Request(repetitive=repetitive, floats=plain)):
             self.faults.count_misfits(batch)
             rows, readings = Rows(batch, self.faults), self.stamps.read(batch, time)
             if (untimed := readings.times == MISSING).any():
@@ -77,7 +87,7 @@ class RowReader:
             if len(rows):
                 yield rows, readings
                 self.faults.count_good(rows.batch.lines)
-        self.faults.report()
+        self.faults.report(0 if "value" in self._roles.columns else len(self._roles.numbers))
         self.stamps.finish()
 
     def locations(self, rows: Rows) -> Array:

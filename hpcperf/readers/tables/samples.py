@@ -22,11 +22,12 @@ _SPREAD_CELLS = 1 << 22
 def read(part: Part, table: Table) -> None:
     part.is_trace = True
     roles = assign_roles(part, table, READING_ROLES)
-    if (metric := roles.columns.get("metric")) is not None and metric not in roles.rules:
-        if names.key_of(table.names[metric]) == "variable":  # in samples, the program's variable
-            value = roles.columns.pop("value")
-            roles.texts.append(roles.columns.pop("metric"))
-            roles.numbers[value] = table.names[value]
+    metric = roles.columns.get("metric")
+    if metric is not None and metric not in roles.rules and names.key_of(table.names[metric]) == "variable":
+        # In samples, that is the program's variable and not the name of a metric.
+        value = roles.columns.pop("value")
+        roles.texts.append(roles.columns.pop("metric"))
+        roles.numbers[value] = table.names[value]
     indexes = [
         column
         for column, header in roles.numbers.items()

@@ -26,10 +26,11 @@ def read(part: Part, table: Table) -> None:
     _choose_labels(part, table, roles, reader, list(places.values()))
     values = value_columns(part, table, roles, reader, of_samples=False)
     if not values:
-        raise table.error("no column beside the time holds numbers. For spans of time, use --format intervals.")
+        remedy = "Spans of time need a column that names their region, as in --column 'NAME=region'."
+        raise table.error(f"no column beside the time holds readings. {remedy}")
     key_columns = [*places.values(), *roles.labels]
     tracks = _Tracks(part, table, reader, list(places), list(roles.labels.values()), values)
-    for rows, readings in reader.batches(roles.labels, needs_rank=False):
+    for rows, readings in reader.batches(roles.labels, needs_rank=False, floats=[column.column for column in values]):
         measures = None
         if values[0].is_long:
             kept, measures = keep_named_rows(rows, values[0], places["metric"])
@@ -46,6 +47,11 @@ def read(part: Part, table: Table) -> None:
 
 
 def _choose_labels(part: Part, table: Table, roles: Roles, reader: RowReader, places: list[int]) -> None:
+    if names.key_of(table.names[roles.columns["time"]]) in names.ROLE_NAMES["end"]:
+        start = names.column_named(table.names, [*roles.numbers, *roles.texts], names.ROLE_NAMES["start"])
+        roles.numbers = {column: header for column, header in roles.numbers.items() if column != start}
+        roles.texts = [column for column in roles.texts if column != start]
+        part.note("assumed", "Readings that have a start and an end were stamped at their end", start is not None)
     certain = [column for column in roles.texts if names.key_of(table.names[column]) in names.IDENTITIES]
     doubtful = [column for column in roles.texts if column not in certain]
     for column, header in roles.numbers.items():

@@ -117,8 +117,8 @@ class Stamps:
                 self._part.note("assumed", note.replace("[{}]", "[s]"))
         elif unit:
             self.per_unit = nanoseconds_per(unit)
-            self.clock = Clock.UTC if counts.mostly_unix(self.read(self._table.head, self._columns[0], True).times
-                                                         .clip(0).astype(float)) else Clock.RELATIVE  # fmt: skip
+            times = self.read(self._table.head, self._columns[0]).times
+            self.clock = Clock.UTC if counts.mostly_unix(times[times != MISSING]) else Clock.RELATIVE
         elif per_unit := counts.unix_unit(values):
             self.clock, self.per_unit = Clock.UTC, per_unit
         else:
@@ -149,19 +149,19 @@ class Stamps:
         day = pc.replace_substring_regex(text.as_text(batch.columns[column.date_column]), r"[T ]00:00[0:.]*$", "")
         return pc.if_else(text.are_placeholders(cells), "", pc.binary_join_element_wise(day, cells, " "))
 
-    def read(self, batch: Batch, column: TimeColumn, as_length: bool = False) -> Readings:
+    def read(self, batch: Batch, column: TimeColumn) -> Readings:
         """A column's times as they are written. This changes nothing, so surveys may call it too."""
         cells = batch.columns[column.column] if column.date_column is None else self._dated(batch, column)
         if pa.types.is_timestamp(cells.type):
             return dates.from_timestamps(cells)
         if pa.types.is_integer(cells.type) and self.style == Style.NUMBER:
-            return self._from_numbers(counts.scale(cells, self._per_unit_of(column)), as_length)
+            return self._from_numbers(counts.scale(cells, self._per_unit_of(column)))
         values, codes = text.distinct(cells)
-        return self._read_distinct(values, column, as_length).take(codes)
+        return self._read_distinct(values, column).take(codes)
 
-    def _read_distinct(self, values: Cells, column: TimeColumn, as_length: bool) -> Readings:
+    def _read_distinct(self, values: Cells, column: TimeColumn) -> Readings:
         if self.style == Style.NUMBER:
-            return self._from_numbers(self.lengths(values, column.column, self._per_unit_of(column)), as_length)
+            return self._from_numbers(self.lengths(values, column.column, self._per_unit_of(column)))
         texts = text.as_text(values)
         if self.style == Style.TIME_OF_DAY:
             return Readings(dates.read_times_of_day(texts), np.zeros(len(texts), bool))
@@ -178,11 +178,9 @@ class Stamps:
     def lengths(self, values: Cells, column: int, per_unit: int) -> Array:
         """Numbers, each in the unit beside it or else in `per_unit`, as nanoseconds."""
         texts = text.as_text(values)
-        bare = r"^-?(\d+|\d{4,}\.\d+|\d+\.(\d\d?|\d{4,})|0\.\d+)$"  # whatever the decimal mark is
-        if text.matches(texts, bare).all():
-            return counts.scale(texts, per_unit)
-        if text.is_number_type(values):
-            return counts.scale(Spelling(texts).plain({".": True}), per_unit)
+        bare = text.matches(texts, r"^-?\d+(\.\d+)?([eE][-+]?\d{1,3})?$")
+        if text.is_number_type(values) or (bare.all() and self._numbers.presumed_mark(column) == "."):
+            return counts.scale(pc.if_else(bare, texts, None), per_unit)
         plain, written = self._numbers.spell_plainly(column, texts)
         units, codes = text.distinct(written)
         lengths = np.full(len(texts), MISSING)
@@ -192,11 +190,11 @@ class Stamps:
                 lengths[rows] = counts.scale(plain.filter(rows), nanoseconds_per(unit) if unit else per_unit)
         return lengths
 
-    def _from_numbers(self, times: Array, as_length: bool) -> Readings:
+    def _from_numbers(self, times: Array) -> Readings:
         known = times != MISSING
         if step := self._serial_resolution:
             times = (times + counts.SERIAL_ORIGIN + step // 2) // step * step
-        elif self.clock == Clock.UTC and not as_length:
+        elif self.clock == Clock.UTC:
             known &= times >= EARLIEST_UNIX_TIME
         return Readings(np.where(known, times, MISSING), np.full(len(times), bool(step)))
 
@@ -213,7 +211,7 @@ class Stamps:
             times = np.concatenate([last, times[times != MISSING]])
             steps = np.diff(times)
             if self.style == Style.TIME_OF_DAY:
-                steps = np.where(steps < -DAY // 2, 1, steps)
+                steps = steps[np.abs(steps) < DAY // 2]
             balance, last = balance + int(np.sign(steps).sum()), times[-1:]
             if abs(balance) > 8:
                 break
@@ -245,6 +243,9 @@ class Stamps:
         if self.style == Style.TIME_OF_DAY:
             lengths = readings.times - starts.times
             return np.asarray(placed_starts + lengths + DAY * (lengths < -DAY // 2))
+        if self._columns[0].date_column is not None and self._columns[0].date_column == self._columns[1].date_column:
+            overnight = readings.times - starts.times < -DAY // 2
+            readings = Readings(readings.times + DAY * overnight, readings.local)
         early, late = self._moments(readings)
         return np.where(early < placed_starts, late, early)
 

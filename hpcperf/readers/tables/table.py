@@ -33,10 +33,11 @@ class Batch(NamedTuple):
 
 
 class Request(NamedTuple):
-    """How to read. `repetitive` columns may come dictionary-encoded, if that is quicker."""
+    """How to read. Where it is quicker, `repetitive` columns may come dictionary-encoded, and `floats` as such."""
 
     survey: bool = False
     repetitive: Collection[int] = ()
+    floats: Collection[int] = ()
 
 
 @dataclass
@@ -55,6 +56,8 @@ class Table:
     def __post_init__(self) -> None:
         self.units = self.units or [""] * len(self.names)
         self._late_samples: dict[int, list[str]] | None = None
+        self._timed: dict[int | None, Array] = {}
+        self._samples: dict[tuple[int, int | None], list[str]] = {}
 
     def error(self, cause: str, line: int | None = None) -> HpcperfError:
         return self.source.error(cause, self.header_place if line is None else self.place(line))
@@ -88,7 +91,11 @@ class Table:
         return self._late_samples.get(column, [])
 
     def _first_values(self, column: int) -> list[str]:
-        return self._values(column, self.head.columns[column].filter(self._timed_rows(self.time_column)))
+        key = column, self.time_column
+        if key not in self._samples:
+            texts = self.head.columns[column].filter(self._timed_rows(self.time_column))
+            self._samples[key] = self._values(column, texts)
+        return self._samples[key]
 
     def _timed_rows(self, column: int | None) -> Array:
         if column not in self._timed:
@@ -96,10 +103,6 @@ class Table:
             timed = np.array([looks_like_value(cell) for cell in cells], bool)
             self._timed[column] = timed if timed.any() else np.ones(len(self.head.lines), bool)
         return self._timed[column]
-
-    @cached_property
-    def _timed(self) -> dict[int | None, Array]:
-        return {}
 
     def _values(self, column: int, texts: Cells) -> list[str]:
         values = map(tidy, texts.filter(~are_placeholders(texts))[:SAMPLE_ROWS].to_pylist())

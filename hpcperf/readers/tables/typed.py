@@ -42,7 +42,7 @@ def _open_parquet(source: Source) -> Iterator[Any]:
         try:
             yield pyarrow.parquet.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
         except (pa.ArrowException, OSError) as problem:
-            raise source.error(f"the Parquet file is cut off or damaged ({problem}). Copy it again.") from None
+            raise source.error(f"the Parquet file is cut off or cannot be read ({problem}).") from None
 
 
 def open_parquet(part: Part) -> Table:
@@ -55,7 +55,9 @@ def open_parquet(part: Part) -> Table:
     def pieces(size: int) -> Iterator[list[Cells]]:
         with _open_parquet(part.source) as file:
             for batch in file.iter_batches(size):
-                yield [batch.column(index) for index in kept]
+                columns = [batch.column(index) for index in kept]
+                # Some writers do not mark their text as such.
+                yield [cells.cast(pa.string()) if pa.types.is_binary(cells.type) else cells for cells in columns]
 
     names = [fields[index].name for index in kept]
     return _table(part, ["" if name.startswith("__index_level_") else name for name in names], pieces)
