@@ -208,6 +208,15 @@ def test_a_meter_that_is_mostly_off_stays_a_metric(read):
     assert values(part) == {"power": [None, None, 5], "temp": [1, 2, 3]}
 
 
+def test_sentinels_are_flagged_and_can_be_masked(read):
+    text = "time_s,temp_f,power,bytes\n0,50,65535,65535\n1,-999,65535,-999\n2,-999,1,1\n"
+    assert [(note.metric, note.count, note.example) for note in read(text).notes] == [
+        ("temp_f", 2, "first at line 3; --column 'temp_f=temp_f@missing:-999' masks them")
+    ]
+    part = read(text, column=["temp_f=temp_f@missing:-999"])
+    assert (values(part)["temp_f"], units(part)["temp_f"]) == ([50, None, None], "degF")
+
+
 def test_types_come_from_the_whole_file(read):
     early = "".join(f"{t},0,{t},,\n" for t in range(1500))
     part = read(f"time_s,rank,a,b,variable\n{early}1500,0,0.5,2.5,x\n", SAMPLES, tiny=4000)
@@ -304,6 +313,11 @@ def test_samples_keep_integers_exact(read):
     assert (listed(rows["variable"]), part.vocabularies["samples", "line"]) == ([-1, 0], {"10": 0, "12": 1})
     assert [metric.kind for metric in part.metrics.values()] == [Kind.DELTA, Kind.INSTANT]
     assert [(place.rank, place.thread) for place in part.locations] == [(3, ""), (3, "1")]
+
+
+def test_the_iteration_of_a_sample_is_no_metric(read):
+    part = read("time_ns,rank,iteration,misses\n1,0,4,7\n", SAMPLES)
+    assert (listed(rows_of(part, "samples", 0)["iteration"]), list(part.metrics)) == ([4], [("samples", "misses")])
 
 
 def test_long_samples(read):

@@ -136,6 +136,8 @@ def from_timestamps(stamps: Cells) -> Readings:
 
 def read_dates(texts: Cells, order_of: Callable[[str], str], unknown_zone: Callable[[str], None]) -> Readings:
     """Read stamps of any spelling. `order_of` is asked only about dates such as 01/02/2026."""
+    if text.matches(texts[:1], r"^\d{4}/").any() and text.matches(texts, r"^(\d{4}/\d\d/\d\d [^/]*|[^/]*)$").all():
+        texts = pc.replace_substring(texts, "/", "-")  # as nvidia-smi writes them, each stamp another
     for zone in (None, "UTC"):
         if (stamps := text.try_cast(texts, pa.timestamp("ns", zone))) is not None:
             return from_timestamps(stamps)

@@ -1,12 +1,10 @@
 """A table of spans, each with its start, end and region, as the states of its locations."""
 
-import re
-
 import numpy as np
 
 from hpcperf.model.contexts import CONTEXT_KEYS, Frame
 from hpcperf.model.errors import listing
-from hpcperf.model.shapes import MISSING, Array
+from hpcperf.model.shapes import MISSING
 from hpcperf.model.times import SECOND, Clock, nanoseconds_per
 from hpcperf.model.units import dimension_of, split_unit
 from hpcperf.readers.part import Part
@@ -54,7 +52,7 @@ def read(part: Part, table: Table) -> None:
         frame_ids += [frames.add(*_chain(part, key, attributes)) for key in chains.keys[len(frame_ids) :]]
         batch = {"time": start[forwards], "end": end[forwards], "frame": np.array(frame_ids, np.int64)[keys]}
         if "iteration" in roles.columns:
-            batch["iteration"] = _iterations(table, reader, rows, roles.columns["iteration"])
+            batch["iteration"] = reader.iterations(rows, roles.columns["iteration"])
         spans.add(locations[forwards], batch)
     for location in spans.tracks():
         timeline = Timeline(part, frames, location)
@@ -72,14 +70,6 @@ def _chain(part: Part, key: Key, attributes: dict[int, str]) -> list[Frame]:
     if not cells.is_placeholder(phase):
         chain.insert(0, Frame("phase", phase, region=False, phase=True))
     return [*chain, part.region(region)]
-
-
-def _iterations(table: Table, reader: RowReader, rows: Rows, column: int) -> Array:
-    coded = rows.coded(column)
-    whole = [re.fullmatch(r"(-?\d{1,18})([.,]0+)?", text) for text in coded.texts]
-    bad = np.array([not (w or cells.is_placeholder(text)) for w, text in zip(whole, coded.texts, strict=True)], bool)
-    reader.faults.blank(rows.batch, np.flatnonzero(bad[coded.codes]), table.names[column], column)
-    return np.asarray(np.array([int(match[1]) if match else MISSING for match in whole], np.int64)[coded.codes])
 
 
 def _choose_attributes(part: Part, table: Table, roles: Roles) -> dict[int, str]:

@@ -72,7 +72,7 @@ def blocks(source: Source, skipped_lines: int, size: int, separator: str) -> Ite
 
 
 #: Stands for a line whose quote is never closed, which would otherwise swallow the lines after it.
-UNCLOSED = "(unclosed quote)"
+UNCLOSED = "unclosed-quote"
 
 
 def join_quoted_lines(block: str, separator: str, final: bool) -> tuple[str, str]:

@@ -3,15 +3,18 @@
 import numpy as np
 from msgspec import structs
 
+from hpcperf.model.errors import HpcperfError
 from hpcperf.model.metrics import Kind, quantity_of
 from hpcperf.model.shapes import Array
 from hpcperf.model.units import answer_unit, comparable, conversion, dimension_of, find_unit, split_unit
 from hpcperf.readers.part import Meaning, Part
 from hpcperf.readers.tables.cells import Coded, is_placeholder
 from hpcperf.readers.tables.groups import Groups
+from hpcperf.readers.tables.names import as_meaning
 from hpcperf.readers.tables.numbers import Values, unit_symbol, units_of_numbers
 from hpcperf.readers.tables.roles import Roles
 from hpcperf.readers.tables.rows import RowReader, Rows
+from hpcperf.readers.tables.sentinels import suspects
 from hpcperf.readers.tables.table import Table, commonest
 
 
@@ -21,6 +24,12 @@ class Measure:
     def __init__(self, part: Part, header: str, unit: str, of_samples: bool) -> None:
         self._part, self.header, self._of_samples = part, header, of_samples
         self.meaning = self._meaning(unit)
+        rule = part.rule_for(header)
+        try:
+            #: Numbers that the user says stand for no reading.
+            self.masked = [float(value) for key, value in (rule.labels if rule else ()) if key == "missing"]
+        except ValueError:
+            raise HpcperfError(f"--column for {header!r}: @missing takes a number, as in @missing:-999.") from None
         self._units_seen: set[str] = set()
 
     def _meaning(self, unit: str) -> Meaning | None:
@@ -29,7 +38,9 @@ class Measure:
         if meaning is None:
             return None
         metric = structs.replace(meaning.metric, otherwise=None) if self._of_samples else meaning.metric
-        return Meaning(metric, {key: value for key, value in meaning.labels.items() if key != "decimal"})
+        return Meaning(
+            metric, {key: value for key, value in meaning.labels.items() if key not in ("decimal", "missing")}
+        )
 
     def conversion_from(self, unit: str) -> tuple[float, float]:
         """Factor and offset for numbers written with `unit`. The factor is NaN if they measure another thing."""
@@ -66,6 +77,7 @@ class ValueColumn:
         self, part: Part, table: Table, roles: Roles, reader: RowReader, column: int, of_samples: bool
     ) -> None:
         self._part, self._reader, self.column, self._of_samples = part, reader, column, of_samples
+        self._table = table
         self.is_long = column == roles.columns.get("value")
         self._unit_column = roles.units.get(column)
         stated = "" if is_placeholder(table.units[column]) else unit_symbol(table.units[column])
@@ -95,7 +107,8 @@ class ValueColumn:
     def read(self, rows: Rows, measures: Array | None = None) -> tuple[Array, Values]:
         """Each row's value in the unit of its measure, and the cells as they were written."""
         values = self._reader.numbers.read(self.column, rows.batch.columns[self.column])
-        floats, unreadable = values.floats, values.unreadable
+        floats, unreadable = self._masked(values.floats, measures), values.unreadable
+        written = floats
         present = ~np.isnan(floats)
         units = self._units(rows, values)
         if units is None and measures is None:
@@ -116,7 +129,32 @@ class ValueColumn:
             owners = np.zeros(len(bad), np.int32) if measures is None else measures[bad]
             for index in np.unique(owners).tolist():
                 self._reader.faults.blank(rows.batch, bad[owners == index], self.measures[index].header, self.column)
+        self._flag_sentinels(rows, written, measures)
         return floats, values
+
+    def _masked(self, floats: Array, measures: Array | None) -> Array:
+        for index, measure in enumerate(self.measures):
+            if measure.masked:
+                masked = np.isin(floats, measure.masked) & (measures is None or measures == index)
+                floats = np.where(masked, np.nan, floats)
+                text = f"Cells of {measure.header!r} that --column names as missing were read so"
+                self._part.note("repaired", text, int(masked.sum()))
+        return floats
+
+    def _flag_sentinels(self, rows: Rows, floats: Array, measures: Array | None) -> None:
+        # Every sentinel passes for one among temperatures, which leaves few rows to judge by their own quantity.
+        found = suspects(floats, "temperature")
+        owners = np.zeros(len(found), np.int32) if measures is None else measures[found]
+        for index in np.unique(owners).tolist():
+            measure, own = self.measures[index], found[owners == index]
+            assert measure.meaning
+            metric = measure.meaning.metric
+            if len(own := own[suspects(floats[own], metric.quantity)]):
+                number, source = f"{floats[own[0]]}".removesuffix(".0"), split_unit(measure.header)[0]
+                flag = f"--column '{source}={as_meaning(metric.name)}@missing:{number}'"
+                text = f"Readings of {metric.name!r} look like a logger's mark for no reading, and were kept"
+                example = f"first at {self._table.place(int(rows.batch.lines[own[0]]))}; {flag} masks them"
+                self._part.note("assumed", text, len(own), example, metric.name)
 
     def _units(self, rows: Rows, values: Values) -> Coded | None:
         """The unit in each cell, or else in the row's unit column."""

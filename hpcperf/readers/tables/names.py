@@ -68,3 +68,8 @@ def column_named(headers: list[str], columns: list[int], keys: tuple[str, ...]) 
     """Of some columns, the one with the most telling name."""
     found = {key_of(headers[column]): column for column in reversed(columns)}
     return next((found[key] for key in keys if key in found), None)
+
+
+def as_meaning(name: str) -> str:
+    """A metric's name as it can stand on the right of a `--column` rule."""
+    return re.sub(r"[\[\]:@=]", "_", name)

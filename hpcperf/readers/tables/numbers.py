@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ from hpcperf.model.units import find_unit, split_unit
 from hpcperf.readers.options import Options
 from hpcperf.readers.tables import cells as text
 from hpcperf.readers.tables.cells import Cells, Coded, to_numpy
-from hpcperf.readers.tables.table import Table
+from hpcperf.readers.tables.names import as_meaning
+from hpcperf.readers.tables.table import Batch, Table
 
 POINT, COMMA = ".", ","
 _NUMBER = (
@@ -23,6 +25,8 @@ _NUMBER = (
 )
 _WITH_POINT = r"^(\d*|[1-9]\d{0,2}((,\d{3})+|([' ]\d{3})+)|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?$"
 _WITH_COMMA = r"^(\d*|[1-9]\d{0,2}((\.\d{3})+|([' ]\d{3})+))(,\d*)?$"
+_PLAIN_FRACTION = re.compile(r"(?m)^ *-?(\d+\.(\d\d?|\d{4,})|(0|\d{4,})\.\d+) *$")
+_TWO_POINTS = re.compile(r"\.\d+\.")
 _SIGNS = {"−": "-", "–": "-", "’": "'"}
 
 
@@ -102,18 +106,21 @@ class Values(NamedTuple):
         return integers
 
 
-class _Evidence(NamedTuple):
+@dataclass
+class _Evidence:
     proven: dict[int, set[str]]
     doubtful: dict[int, dict[str, tuple[int, str]]]  # by column and mark, the first line and its text
-
     time_column: int | None
 
     def mark(self, column: int) -> str | None:
         """The decimal mark that the column proves, or else the one that the other columns agree on."""
-        # Tools write their stamps with a point whatever the locale of their readings.
-        others = (marks - {POINT} if other == self.time_column else marks for other, marks in self.proven.items())
-        marks = self.proven[column] or set().union(*others)
+        marks = self.proven[column] or self._proven_anywhere
         return next(iter(marks)) if len(marks) == 1 else None
+
+    @cached_property
+    def _proven_anywhere(self) -> set[str]:
+        # Tools write their stamps with a point whatever the locale of their readings.
+        return set().union(*(m - {POINT} if column == self.time_column else m for column, m in self.proven.items()))
 
 
 class Numbers:
@@ -197,35 +204,41 @@ class Numbers:
     def _refuse(self, column: int, mark: str) -> None:
         line, cell = self._in_file.doubtful[column][mark]
         name = split_unit(self._table.names[column])[0]
-        meaning = "time" if column == self._table.time_column else re.sub(r"[\[\]:@=]", "_", name)
+        meaning = "time" if column == self._table.time_column else as_meaning(name)
         cause = f"the file does not show whether the {mark!r} of {cell!r} marks decimals or thousands."
         remedy = f"Name the decimal mark with --column '{name}={meaning}@decimal:comma' or @decimal:point."
         raise self._table.error(f"{cause} {remedy}", line)
 
     @cached_property
     def _in_head(self) -> _Evidence:
-        return self._gather([(self._table.head.columns, self._table.head.lines)], self._is_text)
-
-    @cached_property
-    def _is_text(self) -> list[bool]:
-        first = next(self._table.survey(), None)
-        return [not text.is_number_type(cells) for cells in first.columns] if first else []
+        head, unsettled = self._table.head, []
+        proven: dict[int, set[str]] = {column: set() for column in self._columns}
+        # Most columns show their mark at a glance, and a table may have thousands.
+        for column in self._text_columns:
+            joined = "\n".join(head.columns[column].to_pylist())
+            if COMMA not in joined and _PLAIN_FRACTION.search(joined) and not _TWO_POINTS.search(joined):
+                proven[column].add(POINT)
+            elif COMMA in joined or POINT in joined:
+                unsettled.append(column)
+        return self._gather([head], unsettled, proven)
 
     @cached_property
     def _in_file(self) -> _Evidence:
-        return self._gather(((batch.columns, batch.lines) for batch in self._table.survey()), self._is_text)
+        return self._gather(self._table.survey(), self._text_columns, {column: set() for column in self._columns})
 
-    def _gather(self, batches: Iterable[tuple[list[Cells], Array]], is_text: list[bool]) -> _Evidence:
-        evidence = _Evidence({c: set() for c in self._columns}, {c: {} for c in self._columns}, self._table.time_column)
-        for columns, lines in batches:
-            for column in self._columns:
-                if not len(lines) or not is_text[column]:
-                    continue
-                texts, codes = text.distinct(text.as_text(columns[column]))
+    @cached_property
+    def _text_columns(self) -> list[int]:
+        first = next(self._table.survey(), None)
+        return [column for column in self._columns if first and not text.is_number_type(first.columns[column])]
+
+    def _gather(self, batches: Iterable[Batch], columns: list[int], proven: dict[int, set[str]]) -> _Evidence:
+        doubts: dict[int, dict[str, tuple[int, str]]] = {column: {} for column in self._columns}
+        for batch in batches:
+            for column in columns:
+                texts, codes = text.distinct(text.as_text(batch.columns[column]))
                 spelling = Spelling(texts)
-                evidence.proven[column] |= {mark for mark, proves in spelling.proves.items() if proves.any()}
+                proven[column] |= {mark for mark, proves in spelling.proves.items() if proves.any()}
                 for mark, doubtful in spelling.doubtful.items():
                     for row in np.flatnonzero(doubtful[codes])[:1].tolist():
-                        first = int(lines[row]), texts[int(codes[row])].as_py().strip()
-                        evidence.doubtful[column].setdefault(mark, first)
-        return evidence
+                        doubts[column].setdefault(mark, (int(batch.lines[row]), texts[int(codes[row])].as_py().strip()))
+        return _Evidence(proven, doubts, self._table.time_column)

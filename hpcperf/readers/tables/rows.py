@@ -90,6 +90,13 @@ class RowReader:
         self.faults.report(0 if "value" in self._roles.columns else len(self._roles.numbers))
         self.stamps.finish()
 
+    def iterations(self, rows: Rows, column: int) -> Array:
+        coded = rows.coded(column)
+        whole = [re.fullmatch(r"(-?\d{1,18})([.,]0+)?", text) for text in coded.texts]
+        bad = np.array([not (match or is_placeholder(text)) for match, text in zip(whole, coded.texts, strict=True)])
+        self.faults.blank(rows.batch, np.flatnonzero(bad[coded.codes]), self._table.names[column], column)
+        return np.asarray(np.array([int(match[1]) if match else MISSING for match in whole], np.int64)[coded.codes])
+
     def locations(self, rows: Rows) -> Array:
         columns = [rows.coded(self._roles.columns.get(role)) for role in ("rank", "thread", "node")]
         places = self._places.identify(columns, len(rows))

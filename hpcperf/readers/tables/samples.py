@@ -21,7 +21,7 @@ _SPREAD_CELLS = 1 << 22
 
 def read(part: Part, table: Table) -> None:
     part.is_trace = True
-    roles = assign_roles(part, table, READING_ROLES)
+    roles = assign_roles(part, table, (*READING_ROLES, "iteration"))
     metric = roles.columns.get("metric")
     if metric is not None and metric not in roles.rules and names.key_of(table.names[metric]) == "variable":
         # In samples, that is the program's variable and not the name of a metric.
@@ -49,6 +49,8 @@ def read(part: Part, table: Table) -> None:
         times = reader.stamps.place(readings, locations.astype(np.int64) << 24 | measures)
         exist = rows.drop(times == MISSING, SKIPPED_BY_CLOCKS, roles.columns["time"])
         locations, measures, columns = locations[exist], measures[exist], {"time": times[exist]}
+        if "iteration" in roles.columns:
+            columns["iteration"] = reader.iterations(rows, roles.columns["iteration"])
         for column, name in labels.items():
             coded = rows.coded(column)
             used, codes = _in_order_of_use(coded.codes)

@@ -105,8 +105,9 @@ class Table:
         return self._timed[column]
 
     def _values(self, column: int, texts: Cells) -> list[str]:
+        name = self.names[column]
         values = map(tidy, texts.filter(~are_placeholders(texts))[:SAMPLE_ROWS].to_pylist())
-        return [value for value in values if value != self.names[column]]
+        return [value for value in values if value != name]
 
     def _find_late_values(self) -> dict[int, list[str]]:
         # A nameless empty column is what a trailing separator leaves, and is not worth a pass over the file.

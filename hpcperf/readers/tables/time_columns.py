@@ -60,7 +60,8 @@ def find_time(part: Part, table: Table, free: list[int]) -> int:
     column = next(_candidates(table, free), None)
     if column is None:
         columns = listing(repr(name) for name in table.names if name)
-        raise table.error(f"none of the columns ({columns}) is a time. Name it with --column 'NAME=time'.")
+        remedy = "Name it with --column 'NAME=time' or, if this is no table, the file's format with --format."
+        raise table.error(f"none of the columns ({columns}) is a time. {remedy}")
     name = table.names[column]
     if key_of(name) not in ROLE_NAMES["time"] and name and _style(table, column) == Style.NUMBER:
         part.note("assumed", f"The column {name!r} was taken for the time; --column 'NAME=time' names another")
