@@ -282,6 +282,11 @@ def test_intervals_with_durations_phases_iterations_and_attributes(read):
     assert "'bytes'" in notes(part)
 
 
+def test_processes_stand_in_for_ranks(read):
+    part = read("start_ns,end_ns,pid,region\n0,4,71,f\n0,5,72,f\n")
+    assert (exclusive(part), [place.process for place in part.locations]) == ({(0, "f"): 4, (1, "f"): 5}, ["71", "72"])
+
+
 def test_bad_intervals_are_counted(read):
     good = "".join(f"{t},{t + 1},0,f\n" for t in range(5))
     part = read(f"start,end,rank,region\n9,8,0,f\n9,,0,f\n9,10,x,f\n9,10,0,\n{good}", column=["start=start[ns]"])

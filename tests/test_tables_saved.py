@@ -1,6 +1,7 @@
 """Tables as people save them give the values of the clean one, or a refusal that names the line and the remedy."""
 
 import datetime as dt
+import gzip
 import subprocess
 import sys
 
@@ -174,10 +175,11 @@ def test_a_decimal_comma_far_below_a_doubtful_point_is_refused(read):
         (CLEAN.encode("cp1252"), "line 1: this is not UTF-8"),
         (CLEAN.encode("utf-16"), "line 1: this is not UTF-8"),
         (CLEAN + BODY * 200 + "9" * 2**20 + "9\n", "line 605: the line is longer than the limit of 1,048,576"),
+        (gzip.compress((CLEAN + BODY * 5000).encode())[:-20], "cut off"),
         (b"PAR1 and no more", "cut off"),
         (b"PK\x03\x04xl/ and no more", "cut off"),
     ],
-    ids=lambda value: str(value)[:24],
+    ids=lambda value: value[:24] if isinstance(value, str) else "bytes",
 )
 def test_refusals(read, text, message):
     with pytest.raises(HpcperfError, match=rf"^t\.csv.*{message}"):

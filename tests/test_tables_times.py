@@ -136,6 +136,14 @@ def test_intervals_across_a_change_of_the_clocks_and_midnight(read):
     }
     part = read("date,start,end,region\n2026-03-14,23:00,01:00,f\n")
     assert rows_of(part, "states", 0)["time"].tolist() == [T14 + 13 * HOUR, T14 + 15 * HOUR]
+    nested = "start,end,region\n" + "".join(
+        f"2026-10-25 02:{a},2026-10-25 02:{b},{b}\n" for a, b in [(11, 12), (10, 13), (10, 20)]
+    )
+    assert exclusive(read(nested, tz="Europe/Berlin"), "region") == {
+        (0, "12"): 60 * S,
+        (0, "13"): 120 * S,
+        (0, "20"): 420 * S,
+    }
     two_dates = "start date,start time,end date,end time,region\n2026-03-14,10:00,2026-03-16,11:00,f\n"
     assert exclusive(read(two_dates)) == {(0, "f"): 49 * HOUR}
     assert exclusive(read("start,end,region\n23:59:00,00:01:00,f\n")) == {(0, "f"): 120 * S}

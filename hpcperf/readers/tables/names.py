@@ -23,6 +23,7 @@ ROLE_NAMES = {
     "duration": _names("duration dur elapsed elapsedtime length"),
     "node": _names("node hostname host nodename nodeid computenode producername server machine knoten"),
     "rank": _names("rank mpirank rankid"),
+    "process": _names("pid process processid proc"),
     "thread": _names("thread threadid tid ompthread"),
     "region": _names("region regionname function functionname routine kernel kernelname name event task"),
     "phase": _names("phase phasename"),

@@ -18,7 +18,8 @@ from hpcperf.readers.tables.time_columns import find_time, with_date
 
 _PLACES = ("node", "rank", "thread")
 READING_ROLES = ("time", *_PLACES, "metric", "value")
-SPAN_ROLES = ("start", "end", "duration", *_PLACES, "region", "phase", "iteration")
+SAMPLE_ROLES = (*READING_ROLES, "process", "iteration")
+SPAN_ROLES = ("start", "end", "duration", *_PLACES, "process", "region", "phase", "iteration")
 #: In a table of readings, a rule with one of these roles makes a label of that name.
 _NAMED_LABELS = ("region", "phase", "iteration")
 
@@ -61,6 +62,8 @@ def assign_roles(part: Part, table: Table, wanted: tuple[str, ...]) -> Roles:
         raise table.error("the table has a header but no rows.")
     free = _apply_rules(table, roles, wanted)
     for role in wanted:
+        if role == "process" and "rank" in roles.columns:
+            continue
         if role not in roles.columns:
             column = (
                 find_time(part, table, free) if role == "time" else column_named(table.names, free, ROLE_NAMES[role])

@@ -98,16 +98,16 @@ class RowReader:
         return np.asarray(np.array([int(match[1]) if match else MISSING for match in whole], np.int64)[coded.codes])
 
     def locations(self, rows: Rows) -> Array:
-        columns = [rows.coded(self._roles.columns.get(role)) for role in ("rank", "thread", "node")]
+        columns = [rows.coded(self._roles.columns.get(role)) for role in ("rank", "thread", "node", "process")]
         places = self._places.identify(columns, len(rows))
         self._place_locations += [self.location(*key) for key in self._places.keys[len(self._place_locations) :]]
         return np.asarray(np.array(self._place_locations, np.int32)[places])
 
-    def location(self, rank: str, thread: str, node: str) -> int:
-        """The location for the texts of a row. Without ranks, each node has one process."""
+    def location(self, rank: str, thread: str, node: str, process: str = "") -> int:
+        """The location for the texts of a row. Without ranks, each process counts as one, or else each node."""
         number = rank_in(rank)
-        process = (node or "0") if number is None else ""
-        key = process or str(number), thread
+        process = (":".join(filter(None, (node, process))) or "0") if number is None else ""
+        key = f"{number}:{process}", thread
         if key not in self._locations:
             self._locations[key] = self._part.add_location(Location(number, thread, node=node, process=process))
         location = self._part.locations[self._locations[key]]

@@ -9,7 +9,7 @@ from hpcperf.readers.part import Part
 from hpcperf.readers.tables import names
 from hpcperf.readers.tables.cells import is_placeholder
 from hpcperf.readers.tables.measures import Measure, ValueColumn, keep_named_rows, value_columns
-from hpcperf.readers.tables.roles import READING_ROLES, assign_roles, label_names, whole_numbers
+from hpcperf.readers.tables.roles import SAMPLE_ROLES, assign_roles, label_names, whole_numbers
 from hpcperf.readers.tables.rows import SKIPPED_BY_CLOCKS, RowReader, Rows
 from hpcperf.readers.tables.table import Table
 
@@ -21,7 +21,7 @@ _SPREAD_CELLS = 1 << 22
 
 def read(part: Part, table: Table) -> None:
     part.is_trace = True
-    roles = assign_roles(part, table, (*READING_ROLES, "iteration"))
+    roles = assign_roles(part, table, SAMPLE_ROLES)
     metric = roles.columns.get("metric")
     if metric is not None and metric not in roles.rules and names.key_of(table.names[metric]) == "variable":
         # In samples, that is the program's variable and not the name of a metric.

@@ -76,7 +76,7 @@ class Stamps:
         if self.style == Style.NUMBER:
             self._settle_numbers(sample)
         self._order = DateOrder(part, table, lambda batch: [self._dated(batch, c) for c in columns], self._flag)
-        self._repeated_hour = RepeatedHour(lambda: self._direction)
+        self._repeated_hour = RepeatedHour(lambda: self._direction, of_events=part.is_trace)
         self._midnights = Midnights(lambda: self._direction)
         self._zone = self._zone_in_header() or (parse_zone(part.options.tz) if part.options.tz else None)
         self._saw_local = False

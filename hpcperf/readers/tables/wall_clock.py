@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hpcperf.model.shapes import MISSING, Array
+from hpcperf.model.times import SECOND
 from hpcperf.readers.tables.dates import DAY
 
 
@@ -33,8 +34,10 @@ def _runs(*keys: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
 
 
 class RepeatedHour:
-    def __init__(self, direction: Callable[[], int]) -> None:
-        self._direction = direction
+    def __init__(self, direction: Callable[[], int], of_events: bool) -> None:
+        """A meter's rows are at most a little out of order. A trace's events share stamps, and come late if long."""
+        self._direction, self._of_events = direction, of_events
+        self._disorder = (1800 if of_events else 60) * SECOND
         #: By series and day: the last stamp of the repeated hour, and whether the clock has been seen to turn back.
         self._seen: dict[tuple[int, ...], tuple[int, bool]] = {}
 
@@ -46,9 +49,9 @@ class RepeatedHour:
             times = wall[rows] * direction
             last, turned = self._seen.get(key, (int(times[0]) - 1, False))
             steps = np.diff(times, prepend=last)
-            has_turned = np.logical_or.accumulate(steps < 0) | turned
+            has_turned = np.logical_or.accumulate(steps < -self._disorder) | turned
             # Hourly rows, and rows sorted by their local stamp, repeat a stamp without ever going back.
-            again[rows] = has_turned | (steps == 0)
+            again[rows] = has_turned | ((steps == 0) & (not self._of_events))
             self._seen[key] = int(times[-1]), bool(has_turned[-1])
         return again if direction > 0 else ~again
 
