@@ -208,6 +208,18 @@ def test_a_meter_that_is_mostly_off_stays_a_metric(read):
     assert values(part) == {"power": [None, None, 5], "temp": [1, 2, 3]}
 
 
+def test_rows_with_a_start_and_an_end_hold_amounts_and_means(read):
+    part = read("start,end,energy (kWh),power (kW)\n2026-03-01 09:00,2026-03-01 10:00,5,5\n")
+    assert ([info.metric.kind for info in part.series], times(part)) == ([Kind.DELTA, Kind.MEAN], [T0])
+
+
+def test_milli_or_mega_takes_a_flag(read):
+    with pytest.raises(HpcperfError, match=r"mW or in MW.*--column 'power_mw=power\[mW\]'"):
+        read("time_s,power_mw\n0,1\n")
+    assert units(read("time_s,gpu,power_mw\n0,GPU1,1\n", column=["power_mw=power[mW]"])) == {"power": "mW"}
+    assert values(read("time_s,gpu,power_mW\n0,GPU1,1\n")) == {"power_mW device=1": [1]}
+
+
 def test_sentinels_are_flagged_and_can_be_masked(read):
     text = "time_s,temp_f,power,bytes\n0,50,65535,65535\n1,-999,65535,-999\n2,-999,1,1\n"
     assert [(note.metric, note.count, note.example) for note in read(text).notes] == [

@@ -43,6 +43,10 @@ _UNITS = {
         Unit("mdegC", "temperature", 1e-3),
         Unit("degF", "temperature", 5 / 9, -32 * 5 / 9),
         Unit("K", "temperature", 1.0, -273.15),
+        Unit("BTU/h", "power", 0.29307107017),
+        Unit("VA", "apparent power", 1.0),
+        Unit("kVA", "apparent power", 1e3),
+        Unit("kvar", "reactive power", 1e3),
         Unit("bar", "pressure", 1e5),
         Unit("psi", "pressure", 6894.757293168),
         Unit("L/s", "flow", 1.0),
@@ -68,6 +72,7 @@ _SPELLINGS = {
     "mdegC": "mc millidegrees millicelsius",
     "degF": "f fahrenheit degreesf degreef degreesfahrenheit",
     "K": "kelvin",
+    "BTU/h": "btu/hr btuh",
     "%": "percent pct",
     "count": "counts #",
 }

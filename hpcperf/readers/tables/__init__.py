@@ -23,7 +23,7 @@ def _could_be_table(head: bytes) -> bool:
 
 
 def _read(shape: str | None, part: Part) -> None:
-    from hpcperf.readers.tables import delimited, intervals, roles, samples, series, typed, workbook
+    from hpcperf.readers.tables import delimited, intervals, roles, samples, series, split_stamps, typed, workbook
 
     if part.source.frame is not None:
         table = typed.open_frame(part)
@@ -33,6 +33,7 @@ def _read(shape: str | None, part: Part) -> None:
         table = workbook.open_workbook(part)
     else:
         table = delimited.open_text(part)
+    table = split_stamps.with_joined_stamp(part, table)
     shape = shape or ("intervals" if roles.holds_intervals(part, table) else "series")
     {"series": series.read, "intervals": intervals.read, "samples": samples.read}[shape](part, table)
 

@@ -100,4 +100,4 @@ def _add(counts: dict[str, tuple[int, int, str]], cause: str, count: int, line: 
 
 
 def _shown(batch: Batch, row: int, column: int) -> str:
-    return repr(as_text(batch.columns[column].slice(row, 1))[0].as_py().strip()[:40])
+    return repr(as_text(batch.columns[column].slice(row, 1))[0].as_py().strip(" \t\ufeff")[:40])

@@ -1,5 +1,8 @@
 """A table's metrics, and their values brought to one unit each."""
 
+import re
+from typing import Literal
+
 import numpy as np
 from msgspec import structs
 
@@ -17,12 +20,16 @@ from hpcperf.readers.tables.rows import RowReader, Rows
 from hpcperf.readers.tables.sentinels import suspects
 from hpcperf.readers.tables.table import Table, commonest
 
+#: What a row's numbers cover.
+Extent = Literal["moment", "span", "event"]
+_MILLI_OR_MEGA = re.compile(r"(?<=\w)(?:[ _.]| ?[(\[])m(wh?|j)[)\]]?$")
+
 
 class Measure:
     """One metric. If its header has no unit, the first that a cell shows becomes its unit."""
 
-    def __init__(self, part: Part, header: str, unit: str, of_samples: bool) -> None:
-        self._part, self.header, self._of_samples = part, header, of_samples
+    def __init__(self, part: Part, header: str, unit: str, extent: Extent) -> None:
+        self._part, self.header, self._extent = part, header, extent
         self.meaning = self._meaning(unit)
         rule = part.rule_for(header)
         try:
@@ -33,14 +40,21 @@ class Measure:
         self._units_seen: set[str] = set()
 
     def _meaning(self, unit: str) -> Meaning | None:
-        kind = Kind.DELTA if self._of_samples else None
+        kind = Kind.DELTA if self._extent == "event" else None
         meaning = self._part.meaning(self.header, unit, kind, otherwise=kind)
         if meaning is None:
             return None
-        metric = structs.replace(meaning.metric, otherwise=None) if self._of_samples else meaning.metric
-        return Meaning(
-            metric, {key: value for key, value in meaning.labels.items() if key not in ("decimal", "missing")}
-        )
+        metric, rule = meaning.metric, self._part.rule_for(self.header)
+        if self._extent == "span" and not (rule and rule.kind):
+            metric = structs.replace(metric, kind=Kind.DELTA if metric.kind.is_amount else Kind.MEAN)
+        if self._extent != "moment":
+            metric = structs.replace(metric, otherwise=None)
+        if not metric.unit and (doubtful := _MILLI_OR_MEGA.search(self.header)):
+            name, base = as_meaning(self.header[: doubtful.start()].strip()), doubtful[1].capitalize()
+            cause = f"{self.header!r} may be in m{base} or in M{base}."
+            raise self._part.source.error(f"{cause} Name the unit, as in --column '{self.header}={name}[m{base}]'.")
+        labels = {key: value for key, value in meaning.labels.items() if key not in ("decimal", "missing")}
+        return Meaning(metric, labels)
 
     def conversion_from(self, unit: str) -> tuple[float, float]:
         """Factor and offset for numbers written with `unit`. The factor is NaN if they measure another thing."""
@@ -73,10 +87,8 @@ class Measure:
 class ValueColumn:
     """A column of numbers: of one metric in a wide table, or of those that each row names in a long one."""
 
-    def __init__(
-        self, part: Part, table: Table, roles: Roles, reader: RowReader, column: int, of_samples: bool
-    ) -> None:
-        self._part, self._reader, self.column, self._of_samples = part, reader, column, of_samples
+    def __init__(self, part: Part, table: Table, roles: Roles, reader: RowReader, column: int, extent: Extent) -> None:
+        self._part, self._reader, self.column, self._extent = part, reader, column, extent
         self._table = table
         self.is_long = column == roles.columns.get("value")
         self._unit_column = roles.units.get(column)
@@ -89,7 +101,7 @@ class ValueColumn:
         self._conversions: list[tuple[float, float]] = []
         self.measures: list[Measure] = []
         if not self.is_long:
-            self.measures.append(Measure(part, roles.numbers[column], self._unit, of_samples))
+            self.measures.append(Measure(part, roles.numbers[column], self._unit, extent))
             if self.measures[0].meaning and (usual := commonest(units_of_numbers(table.sample(column)))):
                 self.measures[0].conversion_from(usual)
 
@@ -98,7 +110,7 @@ class ValueColumn:
         found = self._names.identify([names], len(names.codes))
         for (header,) in self._names.keys[len(self.measures) :]:
             unit = "" if split_unit(header)[1] else self._unit
-            self.measures.append(Measure(self._part, header, unit, self._of_samples))
+            self.measures.append(Measure(self._part, header, unit, self._extent))
         return found
 
     def count_skipped(self, lines: Array) -> None:
@@ -168,10 +180,10 @@ class ValueColumn:
         return Coded(symbols + values.units.texts, codes)
 
 
-def value_columns(part: Part, table: Table, roles: Roles, reader: RowReader, of_samples: bool) -> list[ValueColumn]:
+def value_columns(part: Part, table: Table, roles: Roles, reader: RowReader, extent: Extent) -> list[ValueColumn]:
     """The long table's value column, if there is one, and then each metric's own."""
     indexes = [roles.columns["value"]] if "value" in roles.columns else []
-    columns = [ValueColumn(part, table, roles, reader, column, of_samples) for column in [*indexes, *roles.numbers]]
+    columns = [ValueColumn(part, table, roles, reader, column, extent) for column in [*indexes, *roles.numbers]]
     return [column for column in columns if column.is_long or column.measures[0].meaning]
 
 

@@ -15,7 +15,7 @@ def _names(text: str) -> tuple[str, ...]:
 ROLE_NAMES = {
     "time": _names(
         "timestamp datetime time ts stamp epoch unixtime unixtimestamp epochtime unix sampletime localtime timeofday t "
-        "zeitstempel zeit uhrzeit heure hora date day datum fecha elapsed elapsedtime seconds"
+        "zeitstempel zeit uhrzeit heure hora date day datum fecha elapsed elapsedtime seconds secs sec"
     ),
     "date": _names("date day datum fecha"),
     "start": _names("start starttime begin begintime tstart timestart started startts starttimestamp enter from t0"),
@@ -39,6 +39,7 @@ INDEXES_OR_LOADS = _names("gpu cpu core package socket rack outlet line")
 IDENTITIES = INDEXES + _names("sensor sensorname sensorid meter meterid uuid gpuuuid pcibusid serial cluster room pdu")
 STATUS = re.compile(r"status|state|health|mode|comment|note|remark|message|quality|flag|alarm|reason|job|user|phase")
 
+_LAST_WORDS = {"min": "min", "seconds": "s", "secs": "s", "sec": "s"}
 _QUALIFIERS = re.compile(r"\b(utc|gmt|local|iso|8601)\b")
 _BRACKETS = re.compile(r"\(.*\)|\[.*\]")
 
@@ -50,7 +51,7 @@ def plain_header(text: str) -> str:
 
 def time_unit_in(header: str) -> str:
     name, unit = split_unit(header)
-    unit = unit or unit_in_name(name) or {"min": "min", "seconds": "s"}.get(words_of(name).rpartition(" ")[2], "")
+    unit = unit or unit_in_name(name) or _LAST_WORDS.get(words_of(name).rpartition(" ")[2], "")
     return unit if dimension_of(unit) == "time" else ""
 
 

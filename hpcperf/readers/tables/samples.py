@@ -38,7 +38,7 @@ def read(part: Part, table: Table) -> None:
     labels = label_names(table, sorted(roles.texts + indexes), roles.labels)
     roles.numbers = {column: header for column, header in roles.numbers.items() if column not in indexes}
     reader = RowReader(part, table, roles, ["time"])
-    values = value_columns(part, table, roles, reader, of_samples=True)
+    values = value_columns(part, table, roles, reader, "event")
     stored = _StoredColumns(part)
     for rows, readings in reader.batches(labels, needs_rank=True):
         measures = np.zeros(len(rows), np.int32)

@@ -1,5 +1,7 @@
 """A table of readings as series: one for each metric, node and set of labels."""
 
+import re
+
 import numpy as np
 
 from hpcperf.model.errors import listing
@@ -9,7 +11,7 @@ from hpcperf.readers.tables import names
 from hpcperf.readers.tables.cells import is_placeholder
 from hpcperf.readers.tables.groups import Groups, Key
 from hpcperf.readers.tables.identity import identifying
-from hpcperf.readers.tables.measures import Measure, ValueColumn, keep_named_rows, value_columns
+from hpcperf.readers.tables.measures import Extent, Measure, ValueColumn, keep_named_rows, value_columns
 from hpcperf.readers.tables.roles import READING_ROLES, Roles, assign_roles, label_names, whole_numbers
 from hpcperf.readers.tables.rows import SKIPPED_BY_CLOCKS, RowReader, rank_in
 from hpcperf.readers.tables.table import Table
@@ -23,8 +25,9 @@ def read(part: Part, table: Table) -> None:
     roles = assign_roles(part, table, READING_ROLES)
     reader = RowReader(part, table, roles, ["time"])
     places = {role: roles.columns[role] for role in ("node", "rank", "thread", "metric") if role in roles.columns}
+    extent = _extent(part, table, roles)
     _choose_labels(part, table, roles, reader, list(places.values()))
-    values = value_columns(part, table, roles, reader, of_samples=False)
+    values = value_columns(part, table, roles, reader, extent)
     if not values:
         remedy = "Spans of time need a column that names their region, as in --column 'NAME=region'."
         raise table.error(f"no column beside the time holds readings. {remedy}")
@@ -46,12 +49,18 @@ def read(part: Part, table: Table) -> None:
     tracks.finish()
 
 
+def _extent(part: Part, table: Table, roles: Roles) -> Extent:
+    """Whether rows have a start as well as the end that they are stamped at. The start is then set aside."""
+    start = names.column_named(table.names, [*roles.numbers, *roles.texts], names.ROLE_NAMES["start"])
+    if start is None or names.key_of(table.names[roles.columns["time"]]) not in names.ROLE_NAMES["end"]:
+        return "moment"
+    roles.numbers = {column: header for column, header in roles.numbers.items() if column != start}
+    roles.texts = [column for column in roles.texts if column != start]
+    part.note("assumed", "Rows with a start and an end were read as amounts or means since the end of the row before")
+    return "span"
+
+
 def _choose_labels(part: Part, table: Table, roles: Roles, reader: RowReader, places: list[int]) -> None:
-    if names.key_of(table.names[roles.columns["time"]]) in names.ROLE_NAMES["end"]:
-        start = names.column_named(table.names, [*roles.numbers, *roles.texts], names.ROLE_NAMES["start"])
-        roles.numbers = {column: header for column, header in roles.numbers.items() if column != start}
-        roles.texts = [column for column in roles.texts if column != start]
-        part.note("assumed", "Readings that have a start and an end were stamped at their end", start is not None)
     certain = [column for column in roles.texts if names.key_of(table.names[column]) in names.IDENTITIES]
     doubtful = [column for column in roles.texts if column not in certain]
     for column, header in roles.numbers.items():
@@ -111,6 +120,8 @@ class _Tracks:
         place = dict(zip(self._places, key, strict=False))
         texts = zip(self._labels, key[len(self._places) :], strict=True)
         labels = measure.meaning.labels | {name: text for name, text in texts if not is_placeholder(text)}
+        if device := re.fullmatch(r"(?i)(?:gpu|cuda|device)[ :_-]?(\d+)", labels.get("device", "")):
+            labels["device"] = device[1]
         node = labels.pop("node", place.get("node", ""))
         location = None
         if rank_in(place.get("rank", "")) is not None:
