@@ -11,14 +11,16 @@ from hpcperf.model.metrics import Metric
 
 Array = npt.NDArray[Any]
 Columns = dict[str, Array]
-Shape = Literal["contexts", "states", "samples", "messages", "profiles", "series"]
+Shape = Literal["contexts", "states", "samples", "messages", "profiles", "series", "jobs", "steps"]
 
 #: "No value" in an int64 column. Float columns use NaN, and int32 codes use -1.
 MISSING = -(2**63)
 NO_CODE = -1
 
 #: Rows for what cannot be given to any value of a key.
-NONE, IDLE = "(none)", "(idle)"
+NONE, IDLE, UNTRACED = "(none)", "(idle)", "(untraced)"
+#: What stands for those rows in an int64 key.
+UNATTRIBUTED = {NONE: MISSING, IDLE: MISSING + 1, UNTRACED: MISSING + 2}
 
 MESSAGE_KINDS = ("send", "receive", "collective")
 
@@ -41,6 +43,7 @@ class SeriesInfo(Struct, omit_defaults=True):
     node: str = ""
     labels: dict[str, str] = {}
     location: int | None = None  # set if it measures one rank, or one thread (a location that names a thread)
+    periodic: bool = True  # if not, it is read at events, and a long step is no gap
     readings: int = 0  # those that hold a value
     step: int = 0  # the median time between stamps
     rate: float = 0.0  # a counter's median rise per second

@@ -76,15 +76,19 @@ class Part:
                 self.tables[shape] = Sorter(self.scratch)
             self.tables[shape].add(track, columns)
 
+    def key_column(self, name: str) -> str:
+        """The name under which to add a source's column: its own, unless that is one of the model's."""
+        return name + "_" * (name in _RESERVED)
+
     def value_column(self, shape: Shape, metric: Metric) -> str:
         """Declare a column that holds a metric, and give the column's name."""
-        column = metric.name + "_" * (metric.name in _RESERVED)
+        column = self.key_column(metric.name)
         self.metrics[shape, column] = metric
         return column
 
     def label_column(self, shape: Shape, name: str, texts: Iterable[str | None], codes: Array) -> Columns:
         """A text column, from its distinct texts and each row's index into them (-1 for none)."""
-        column = name + "_" * (name in _RESERVED)
+        column = self.key_column(name)
         known = self.vocabularies.setdefault((shape, column), {})
         ids = [NO_CODE if text is None else known.setdefault(text, len(known)) for text in texts]
         return {column: np.array([*ids, NO_CODE], np.int32)[codes]}

@@ -196,8 +196,10 @@ def paired_spans(part: Part, frames: Frames, batches: Iterable[Array], until: in
     """The spans that enters and leaves describe, for a location that also has complete spans to merge them with."""
     found: list[Array] = []
     machine = StackMachine(part, frames, found.append)
+    paired = 0
 
     def drain(last_end: int) -> Columns:
+        nonlocal paired
         rows = np.concatenate(found)
         found.clear()
         ends = np.append(rows[1:, stacks.ROW_TIME], last_end)[: len(rows)]
@@ -205,8 +207,9 @@ def paired_spans(part: Part, frames: Frames, batches: Iterable[Array], until: in
         rows, ends = rows[calls], ends[calls]
         frame = machine.tree[rows[:, stacks.ROW_CONTEXT], 1]
         spans = {"time": ends - rows[:, stacks.ROW_CALL], "end": ends, "frame": frame}
+        paired += len(rows)
         # Of two spans alike, the outer one is left last.
-        return spans | {"iteration": rows[:, stacks.ROW_ITERATION], "order": -np.arange(len(rows))}
+        return spans | {"iteration": rows[:, stacks.ROW_ITERATION], "order": -np.arange(paired - len(rows), paired)}
 
     for events in batches:
         machine.feed(events)

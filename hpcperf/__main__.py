@@ -1,0 +1,3 @@
+from hpcperf.cli import main
+
+main()

@@ -1,0 +1,125 @@
+"""The functions that make, open and change a store. Each takes the options of its command."""
+
+import datetime as dt
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from hpcperf.api.handle import Store
+from hpcperf.model.errors import HpcperfError
+from hpcperf.model.result import Result
+
+StorePath = str | os.PathLike[str] | Store
+
+
+def _root(store: StorePath) -> Path:
+    return store.path if isinstance(store, Store) else Path(store).expanduser()
+
+
+def _assignments(given: str | Iterable[str] | Mapping[str, Any]) -> tuple[str, ...]:
+    if isinstance(given, Mapping):
+        return tuple(f"{key}={value}" for key, value in given.items())
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
+def open(store: StorePath) -> Store:
+    """Open a store."""
+    return Store(_root(store))
+
+
+def ingest(
+    store: StorePath,
+    *paths: Any,
+    run: str | None = None,
+    format: str | None = None,
+    tz: str | None = None,
+    start: str | dt.datetime | None = None,
+    node: str | None = None,
+    phase: str | Iterable[str] = (),
+    header: str | Iterable[str] = (),
+    column: str | Iterable[str] | Mapping[str, str] = (),
+    set: str | Iterable[str] | Mapping[str, Any] = (),
+    replace: bool = False,
+) -> Store:
+    """Import sources into a store, which is made if need be. All of them land, or none does.
+
+    Parameters
+    ----------
+    paths
+        Files, directories and globs, plain or compressed; or pandas and Dask data frames.
+    run
+        The run that the traces are of. Naming one that exists adds to it.
+    format
+        The format, where the content does not tell it. For tables: `series`, `intervals` or `samples`.
+    tz
+        The zone of stamps that name none. UTC by default.
+    start
+        When a source with no wall clock began.
+    node
+        The node of sources that name none.
+    phase
+        Globs or regular expressions for the regions that are phases.
+    header
+        The column names of a table that has none.
+    column
+        What source columns mean, as `SOURCE=MEANING` or a mapping.
+    set
+        Metadata of the run, as `KEY=VALUE` or a mapping. Each key can be grouped and filtered by.
+    replace
+        Supersede what was imported from the same files before.
+
+    Returns
+    -------
+    A handle on the store. Its `imported` says what was read, and what was dropped, repaired or assumed.
+    """
+    from hpcperf.api.overview import describe_import
+    from hpcperf.importer.ingest import import_sources
+    from hpcperf.query.cube import refresh_cubes
+    from hpcperf.readers.options import Options
+
+    metadata = [assignment.partition("=") for assignment in _assignments(set)]
+    if malformed := [key for key, equals, _ in metadata if not equals or not key.strip()]:
+        raise HpcperfError(f"--set {malformed[0]!r} is not of the form KEY=VALUE.")
+    options = Options(
+        run=run,
+        format=format and format.lower(),
+        tz=tz and str(tz),
+        start=start.isoformat() if isinstance(start, dt.datetime) else start and str(start),
+        node=node,
+        phase=_assignments(phase),
+        header=tuple(name.strip() for name in (header.split(",") if isinstance(header, str) else header)),
+        column=_assignments(column),
+        set={key.strip(): value.strip() for key, _, value in metadata},
+    )
+    sources = [path for given in paths for path in (given if isinstance(given, list | tuple) else [given])]
+    outcome = import_sources(_root(store), sources, options, replace)
+    handle = store.refresh() if isinstance(store, Store) else open(store)
+    if outcome.segment:
+        try:
+            refresh_cubes(handle._catalog, outcome.segment)
+        except (HpcperfError, OSError) as problem:  # the data has landed, and answers do not need the cube
+            outcome.notes.append(f"The cube was not stored, so overviews will read the raw data: {problem}")
+    handle.imported = describe_import(handle._catalog, outcome.segment, outcome.notes)
+    return handle
+
+
+def remove(store: StorePath, *, run: str | None = None, source: str | os.PathLike[str] | None = None) -> Result:
+    """Take out of a store what was imported under a run's name, or from a file, directory or glob."""
+    import pandas as pd
+
+    from hpcperf.importer.removal import remove_sources
+
+    removed = remove_sources(_root(store), run, source)
+    if isinstance(store, Store):
+        store.refresh()
+    return Result(
+        pd.DataFrame({"removed": [info.name for info in removed], "format": [info.format for info in removed]})
+    )
+
+
+def check(store: StorePath) -> Result:
+    """Read every chunk of a store. The result has a row for each one that is missing or damaged."""
+    from hpcperf.api.overview import check_chunks
+
+    return check_chunks(open(store)._catalog)

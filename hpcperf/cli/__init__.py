@@ -1,0 +1,40 @@
+"""The `hpcperf` command. Nothing heavy is imported until a command runs, so that help is quick."""
+
+import sys
+from typing import Any
+
+import click
+
+from hpcperf.cli.ask import ask
+from hpcperf.cli.check import check
+from hpcperf.cli.demo import demo
+from hpcperf.cli.info import info
+from hpcperf.cli.ingest import ingest
+from hpcperf.cli.output import printable
+from hpcperf.cli.remove import remove
+from hpcperf.model.errors import HpcperfError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (HpcperfError, OSError) as problem:
+            lines = str(problem).split("\n")
+            click.echo("hpcperf: " + "\n".join(map(printable, lines)), err=True)
+            sys.exit(2)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[demo, ingest, info, ask, remove, check],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="hpcperf")
+def main() -> None:
+    """Where the time, the cache misses, the joules and the degrees went.
+
+    Import traces and sensor logs into a store, then ask it questions. To see it work, run: hpcperf demo
+    """

@@ -1,0 +1,17 @@
+import sys
+
+import click
+
+import hpcperf
+from hpcperf.cli.output import progress, reports, show
+
+
+@click.command()
+@click.argument("store")
+@reports
+def check(store: str, form: str) -> None:
+    """Find missing and damaged chunks. The exit status is 2 if there are any."""
+    with progress("Checking"):
+        faults = hpcperf.check(store)
+    show(faults, form)
+    sys.exit(2 if len(faults) else 0)

@@ -1,0 +1,40 @@
+from typing import Any
+
+import click
+
+import hpcperf
+from hpcperf.cli.output import progress, reports, show
+
+
+@click.command()
+@click.argument("store")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option("--run", metavar="NAME", help="The run that the traces are of; an existing name adds to that run.")
+@click.option(
+    "--format", metavar="NAME", help="The format, if the content does not tell it. Tables: series, intervals, samples."
+)
+@click.option("--tz", metavar="ZONE", help="The zone of stamps that name none.  [default: UTC]")
+@click.option("--start", metavar="TIME", help="When a source with no wall clock began.")
+@click.option("--node", metavar="NAME", help="The node of sources that name none.")
+@click.option(
+    "--phase", metavar="PATTERN", multiple=True, help="Regions that are phases, as a glob or regular expression."
+)
+@click.option("--header", metavar="A,B,...", help="The column names of a table that has none.")
+@click.option(
+    "--column",
+    metavar="SOURCE=MEANING",
+    multiple=True,
+    help="What a column or metric is: time[UNIT], node, rank, label, skip, or NAME[UNIT]:KIND@LABEL:VALUE.",
+)
+@click.option("--set", metavar="KEY=VALUE", multiple=True, help="Metadata of the run.")
+@click.option("--replace", is_flag=True, help="Supersede what was imported from the same files.")
+@reports
+def ingest(store: str, paths: tuple[str, ...], header: str | None, form: str, **options: Any) -> None:
+    """Import traces, profiles and sensor logs into a store.
+
+    A PATH is a file, a directory or a glob, plain or compressed. Its format is told from its content.
+    """
+    with progress("Importing"):
+        imported = hpcperf.ingest(store, *paths, header=header or (), **options).imported
+    assert imported is not None
+    show(imported, form)

@@ -1,0 +1,125 @@
+"""From the paths that a user gives to the sources to read, each with its format and its hash."""
+
+import glob
+import hashlib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hpcperf.model.errors import HpcperfError, listing
+from hpcperf.model.shapes import natural_order
+from hpcperf.parallel import run_all
+from hpcperf.readers.formats import TABLE_FORMATS, format_named, recognise, unrecognised
+from hpcperf.readers.options import Options
+from hpcperf.readers.source import Format, Source
+from hpcperf.store.manifest import SourceInfo
+from hpcperf.store.segments import is_store
+
+#: Inside a directory, other text is taken for a README or a log rather than for a table.
+_TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq", ".xlsx"}
+_DATA_SUFFIXES = _TABLE_SUFFIXES | {".cali", ".otf2"}
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    source: Source
+    format: Format
+    info: SourceInfo
+
+
+def find_inputs(paths: Iterable[Any], options: Options, notes: list[str]) -> list[Input]:
+    """Sources in an order that does not depend on the order given."""
+    forced = format_named(options.format) if options.format else None
+    files: dict[Path, tuple[Source, Format]] = {}
+    frames: list[tuple[Source, Format]] = []
+    for given in paths:
+        if isinstance(given, str | os.PathLike):
+            for path in _expand(os.fspath(given)):
+                found = _search(path, forced, notes) if path.is_dir() else [_identify(Source(str(path), path), forced)]
+                files |= {source.path.resolve(): (source, entry) for source, entry in found if source.path}
+        elif hasattr(given, "columns") and hasattr(given, "index"):
+            frames.append(_identify(Source(f"data frame {len(frames) + 1}", frame=given), forced))
+        else:
+            raise HpcperfError(f"Cannot import a {type(given).__name__}. Give paths, or pandas or Dask data frames.")
+    found = [files[path] for path in sorted(files, key=lambda path: natural_order(str(path)))] + frames
+    if not found:
+        raise HpcperfError("Nothing to import. Give at least one file, directory or glob.")
+    hashes = run_all("hash", [partial(_content_hash, source, entry) for source, entry in found])
+    return [
+        Input(
+            source, entry, SourceInfo(source.name, str(source.path.resolve()) if source.path else "", sha, entry.name)
+        )
+        for (source, entry), sha in zip(found, hashes, strict=True)
+    ]
+
+
+def _expand(given: str) -> list[Path]:
+    path = Path(given).expanduser()
+    matches = [path] if given and path.exists() else glob.glob(str(path) if given else "", recursive=True)  # noqa: PTH207
+    if not matches:
+        raise HpcperfError(f"{given}: no such file or directory, and it matches none as a glob.")
+    return [Path(match) for match in matches]
+
+
+def _identify(source: Source, forced: Format | None) -> tuple[Source, Format]:
+    if source.path and not source.path.is_file():
+        raise source.error("is a pipe or a device, and a source is read more than once. Save it to a file first.")
+    # Workers on other machines have other working directories.
+    source = Source(source.name, source.path.absolute() if source.path else None, source.frame)
+    found = recognise(source)
+    if forced and (source.path is None or source.head().strip()):
+        # --format samples says what the tables hold; traces in the same import are still traces.
+        is_other_kind = forced in TABLE_FORMATS and found is not None and found not in TABLE_FORMATS
+        if source.path is None and forced not in TABLE_FORMATS:
+            raise source.error(f"a frame is a table, and cannot be read as {forced.name}.")
+        return source, found if found and is_other_kind else forced
+    if not found:
+        raise unrecognised(source)
+    return source, found
+
+
+def _search(folder: Path, forced: Format | None, notes: list[str]) -> list[tuple[Source, Format]]:
+    """The data files under a directory. Files of no known format are passed over, with a note."""
+    found, passed_over = [], []
+    members: set[Path] = set()
+    for current, subfolders, names in os.walk(folder):
+        subfolders[:] = [n for n in subfolders if not n.startswith(".") and not is_store(Path(current, n))]
+        for path in (Path(current, name) for name in sorted(names) if not name.startswith(".")):
+            if path in members or not path.is_file():
+                continue
+            source, suffixes = Source(str(path), path), {suffix.lower() for suffix in path.suffixes}
+            entry = recognise(source)
+            if suffixes & _DATA_SUFFIXES or (entry and (forced or entry not in TABLE_FORMATS)):
+                found.append(_identify(source, forced))
+                members.update(found[-1][1].members(path))
+            elif entry is None and ".json" in suffixes and not source.head().strip():
+                raise unrecognised(source)  # a rank whose trace came out empty must not go unnoticed
+            else:
+                passed_over.append(path)
+    passed_over = [path for path in passed_over if path not in members]
+    names_left = listing(path.relative_to(folder) for path in passed_over)
+    if not found:
+        hint = f" To read one of {names_left} as a table, name the file itself." if passed_over else ""
+        raise HpcperfError(f"{folder}: the directory holds no file of a format that hpcperf reads.{hint}")
+    if passed_over:
+        notes.append(f"Passed over in {folder}, as no trace or table: {names_left}.")
+    return found
+
+
+def _content_hash(source: Source, entry: Format) -> str:
+    digest = hashlib.sha256()
+    if source.path is None:
+        import pandas as pd
+
+        digest.update(repr(list(source.frame.columns)).encode())
+        for partition in getattr(source.frame, "partitions", [source.frame]):
+            rows = partition if isinstance(partition, pd.DataFrame) else partition.compute(scheduler="sync")
+            digest.update(pd.util.hash_pandas_object(rows).to_numpy().tobytes())
+    else:
+        for path in [source.path, *entry.members(source.path)]:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

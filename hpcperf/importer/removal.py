@@ -1,0 +1,39 @@
+"""Undoing an import. A removal is a segment of its own, so open handles keep their snapshot."""
+
+import os
+import uuid
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from hpcperf.model.errors import HpcperfError, nearest
+from hpcperf.store.catalog import Catalog
+from hpcperf.store.manifest import SourceInfo
+from hpcperf.store.segments import commit, new_manifest, staging
+
+
+def remove_sources(root: Path, run: str | None, source: str | os.PathLike[str] | None) -> list[SourceInfo]:
+    """Remove what was imported under a run's name, or from a file, directory or glob. Gives what was removed."""
+    if (run is None) == (source is None):
+        raise HpcperfError("Say what to remove with either --run NAME or --source PATH.")
+    catalog = Catalog.open(root)
+    if run is not None:
+        catalog.run(run)
+        doomed = [entry for entry in catalog.sources if entry[0].manifest.run == run]
+    else:
+        given = os.fspath(source or "")
+        doomed = [entry for entry in catalog.sources if given and _comes_from(entry[2], given)]
+        # The store may have been filled from another directory or machine.
+        doomed = doomed or [entry for entry in catalog.sources if entry[2].name == given]
+        if not doomed:
+            known = (info.path or info.name for _, _, info in catalog.sources)
+            raise HpcperfError(f"Nothing in the store came from {given}. {nearest(given, known)}")
+    manifest = new_manifest(catalog.segments)
+    manifest.removes = [(segment.name, index) for segment, index, _ in doomed]
+    with staging(root) as folder:
+        commit(root, folder / "segment", uuid.uuid4().hex[:16], manifest)
+    return [info for _, _, info in doomed]
+
+
+def _comes_from(source: SourceInfo, given: str) -> bool:
+    path = Path(given).expanduser().resolve()
+    return bool(source.path) and (Path(source.path).is_relative_to(path) or fnmatchcase(source.path, str(path)))

@@ -1,0 +1,99 @@
+"""What an import means for what the store already holds: a repeat, a replacement or a conflict."""
+
+import itertools
+import os
+from pathlib import Path
+from typing import Any
+
+from hpcperf.importer.inputs import Input
+from hpcperf.model.errors import HpcperfError, listing
+from hpcperf.store.catalog import Catalog
+from hpcperf.store.manifest import Manifest
+from hpcperf.store.runs import Run
+
+#: A file of the same content under another path is a source of its own if one of these tells it apart.
+_PLACING_OPTIONS = ("run", "node", "start")
+
+
+def drop_repeats(catalog: Catalog, inputs: list[Input], options: dict[str, Any], notes: list[str]) -> list[Input]:
+    """The inputs that the store does not hold yet."""
+    held: dict[str, list[tuple[str, dict[str, Any]]]] = {}
+    for segment, _, source in catalog.sources:
+        # Naming the run that was named by default changes nothing.
+        named = {"run": segment.manifest.run} if "run" in options else {}
+        stored = {key: value for key, value in segment.manifest.options.items() if key != "run"} | named
+        held.setdefault(source.sha256, []).append((source.path, stored))
+    fresh, repeated = [], []
+    for entry in inputs:
+        earlier = [old for path, old in held.get(entry.info.sha256, []) if _is_same(path, old, entry, options)]
+        if earlier and options not in earlier:
+            changed = sorted(key for key in earlier[0] | options if earlier[0].get(key) != options.get(key))
+            raise HpcperfError(
+                f"{entry.source.name} is already in the store, imported with another "
+                f"{listing(f'--{key}' for key in changed)}. Add --replace to import it anew."
+            )
+        (repeated if earlier else fresh).append(entry)
+    if repeated:
+        outcome = "" if fresh else " Nothing changed."
+        notes.append(f"Already imported: {listing(entry.source.name for entry in repeated)}.{outcome}")
+    return fresh
+
+
+def _is_same(path: str, stored: dict[str, Any], entry: Input, options: dict[str, Any]) -> bool:
+    elsewhere = any(key in options and stored.get(key) != options[key] for key in _PLACING_OPTIONS)
+    return (path == entry.info.path and bool(path)) or not elsewhere
+
+
+def replaced_sources(catalog: Catalog, inputs: list[Input], options: dict[str, Any]) -> list[tuple[str, int]]:
+    """What `--replace` supersedes: earlier imports of the same paths or the same content."""
+    paths = {entry.info.path for entry in inputs} - {""}
+    by_hash = {entry.info.sha256: entry for entry in inputs}
+    return [
+        (segment.name, index)
+        for segment, index, source in catalog.sources
+        if source.path in paths
+        or (
+            source.sha256 in by_hash
+            and (not source.path or _is_same(source.path, segment.manifest.options, by_hash[source.sha256], options))
+        )
+    ]
+
+
+def default_run_name(catalog: Catalog, manifest: Manifest) -> str:
+    """The name of the one trace, or of the directory of several, made unique."""
+    traces = {part.source for part in manifest.parts if part.locations or part.is_trace}
+    paths = [Path(manifest.sources[index].path) for index in traces if manifest.sources[index].path]
+    name = Path(os.path.commonpath(paths)).name if paths else ""
+    if len(paths) == 1:
+        stem = name.removesuffix(".gz").removesuffix(".bz2").removesuffix(".xz").rsplit(".", 1)[0]
+        name = paths[0].parent.name if stem in ("traces", "eztrace_log") else stem
+    name = name.strip("() ") or "run"
+    candidates = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return next(candidate for candidate in candidates if candidate not in catalog.runs)
+
+
+def refuse_double_counting(run: Run) -> None:
+    """A thread cannot be in two places at once, and a file that has changed must not add its rows again."""
+    imported: dict[str, str] = {}
+    for part in run.parts:
+        if set(part.info.tables) & {"samples", "profiles"} and part.source.path:
+            if imported.setdefault(part.source.path, part.source.sha256) != part.source.sha256:
+                raise HpcperfError(
+                    f"{part.source.name} has changed since it was imported into run {run.name!r}, and its rows would "
+                    "count twice. Add --replace, or name another run with --run."
+                )
+    spans: dict[int, list[tuple[int, int, str]]] = {}
+    for part in run.parts:
+        if table := part.tables.get("states"):
+            for track in set(table.track.tolist()):
+                blocks = table.blocks_of(track)
+                span = int(table.first[blocks[0]]), int(table.last[blocks[-1]]), part.source.name
+                spans.setdefault(int(run.location_ids[part][track]), []).append(span)
+    for location, found in spans.items():
+        for (_, end, earlier), (start, _, later) in itertools.pairwise(sorted(found)):
+            if start < end:
+                raise HpcperfError(
+                    f"{earlier} and {later} both trace rank {run.locations[location].rank} of run {run.name!r} at the "
+                    "same time. Import each execution by itself, under its own --run; or add --replace if a file "
+                    "has changed."
+                )

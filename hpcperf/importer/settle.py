@@ -1,0 +1,120 @@
+"""What can be decided only once every part of an import is read: ranks, nodes, clocks and kinds."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec import structs
+
+from hpcperf.model.errors import HpcperfError, listing
+from hpcperf.model.metrics import Kind
+from hpcperf.model.notes import Note
+from hpcperf.model.shapes import Location, SeriesInfo, natural_order
+from hpcperf.model.times import SECOND, Clock, format_stamp, parse_stamp
+from hpcperf.readers.options import Options
+from hpcperf.store.manifest import Manifest, PartInfo
+from hpcperf.store.runs import Run
+
+
+def assign_ranks(manifest: Manifest, existing: Run | None) -> None:
+    """Give each process that states no rank the lowest free one, in the order of file names and process ids."""
+    places = [(part, place) for part in manifest.parts for place in part.locations]
+    taken = {place.rank for place in (existing.locations if existing else []) + [p for _, p in places]} - {None}
+    unranked = [(part, place) for part, place in places if place.rank is None and place.process]
+    tracing = [(part, place) for part, place in unranked if "contexts" in part.tables]
+    processes = sorted({(part.source, place.process) for part, place in tracing}, key=_process_order)
+    ranks = dict(zip(processes, (rank for rank in itertools.count() if rank not in taken), strict=False))
+    if ranks and len(ranks) + len(taken) > 1:
+        names = (f"rank {rank} is {manifest.sources[source].name}" for (source, _), rank in ranks.items())
+        text = "Processes that state no rank were numbered in the order of their files and process ids"
+        tracing[0][0].notes.append(Note("assumed", text, len(ranks), listing(names, 3)))
+    taken |= set(ranks.values())
+    for part, place in unranked:
+        if "contexts" not in part.tables and len(taken) > 1:
+            raise HpcperfError(
+                f"{manifest.sources[part.source].name}: it does not say which rank its rows are of, and the run has "
+                f"{len(taken)}. Add a rank column, or name it with --column 'NAME=rank'."
+            )
+        place.rank = ranks.get((part.source, place.process), next(iter(taken), 0))
+
+
+def _process_order(process: tuple[int, str]) -> tuple[object, ...]:
+    return process[0], natural_order(process[1])
+
+
+def assign_node(manifest: Manifest, node: str) -> None:
+    """`--node` names the node of whatever names none, and renames that of an import that names just one."""
+    placed: list[Location | SeriesInfo] = [p for part in manifest.parts for p in (*part.locations, *part.series)]
+    named = {entry.node for entry in placed} - {""}
+    if len(named) > 1 and all(entry.node for entry in placed):
+        raise HpcperfError(f"--node is for sources that name no node, and these name {listing(sorted(named))}.")
+    for entry in placed:
+        if not entry.node or len(named) == 1:
+            entry.node = node
+
+
+def anchor_clocks(manifest: Manifest, options: Options) -> None:
+    """Put relative clocks on the wall clock with `--start`. The traces move together; each table moves alone."""
+    start = parse_stamp(options.start or "", options.zone)
+    groups: dict[int, list[PartInfo]] = {}
+    for part in manifest.parts:
+        if part.clock == Clock.ORDER and not any(other.clock == Clock.RELATIVE for other in manifest.parts):
+            raise HpcperfError(
+                f"{manifest.sources[part.source].name}: --start needs stamps of a known unit. "
+                "Give it with --column 'NAME=time[s]' (or start[s] and end[s])."
+            )
+        if part.clock == Clock.RELATIVE:
+            groups.setdefault(-1 if part.is_trace else part.source, []).append(part)
+    if not groups:
+        manifest.parts[0].notes.append(Note("assumed", "--start was not used: the sources have a wall clock"))
+    for parts in groups.values():
+        first, last = _extent(parts)
+        # A clock that reads far more than the recording lasts began at boot, not with the recording.
+        from_first = first > max(last - first, 60 * SECOND)
+        for part in parts:
+            part.clock, part.shift = Clock.UTC, start - first * from_first
+        anchored = "first stamp" if from_first else "time 0"
+        parts[0].notes.append(Note("assumed", f"--start put the source's {anchored} at {format_stamp(start)}"))
+
+
+def _extent(parts: Iterable[PartInfo]) -> tuple[int, int]:
+    blocks = [table.blocks for part in parts for table in part.tables.values() if table.blocks.first]
+    return min((min(b.first) for b in blocks), default=0), max((max(b.last) for b in blocks), default=0)
+
+
+def settle_metrics(manifest: Manifest) -> None:
+    """Give each metric its scope, and its other kind if it was presumed a running total and keeps falling."""
+    rises: Counter[tuple[int, str]] = Counter()
+    falls: Counter[tuple[int, str]] = Counter()
+    for part in manifest.parts:
+        for series in part.series:
+            rises[part.source, series.metric.name] += series.rises
+            falls[part.source, series.metric.name] += series.falls
+    for part in manifest.parts:
+        notes = {}
+        for series in part.series:
+            metric, key = series.metric, (part.source, series.metric.name)
+            kind = metric.kind
+            if metric.otherwise:
+                kind = metric.otherwise if falls[key] >= 2 and 4 * falls[key] > rises[key] else kind
+                if kind != metric.kind or metric.otherwise == Kind.DELTA:
+                    notes[metric.name] = Note("assumed", _presumption(metric.name, kind), metric=metric.name)
+            series.metric = structs.replace(metric, kind=kind, otherwise=None, scope=_scope(part, series))
+        part.notes += notes.values()
+        for table in part.tables.values():
+            for column in table.columns.values():
+                column.metric = column.metric and structs.replace(column.metric, scope="thread", otherwise=None)
+
+
+def _presumption(name: str, kind: Kind) -> str:
+    reading = {
+        Kind.COUNTER: "was read as a running total",
+        Kind.DELTA: "falls too often for a running total, so it was read as the amount since the stamp before",
+    }.get(kind, "falls too often for the running total that it claims to be, so it was read as instant readings")
+    return f"{name} {reading}; --column 'SOURCE=NAME:KIND' sets another kind"
+
+
+def _scope(part: PartInfo, series: SeriesInfo) -> str:
+    if series.location is not None:
+        return "thread" if part.locations[series.location].thread else "rank"
+    return "device" if "device" in series.labels else "node" if series.node or part.is_trace else "system"

@@ -1,0 +1,123 @@
+"""C callbacks through which libotf2 appends events to an array, with no Python between them.
+
+Every callback starts with (location, time, position, user data, attribute list), as in OTF2_EvtReaderCallbacks.h. The
+user data is the address of an int64 array of WIDTH columns, whose row 0 holds the number of rows used and the capacity.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+WIDTH = 8
+KIND, TICKS, REF = 0, 1, 2  # REF is the region, peer, metric, parameter or calling context
+COMMUNICATOR, TAG, LENGTH, REQUEST, RECEIVED = 3, 4, 5, 6, 7  # of a message; a collective's TAG is its operation
+MEMBER, VALUE_TYPE, VALUE = 3, 4, 5  # of a metric, one row for each member, or of a parameter
+OTHER, ENTER, LEAVE, SEND, RECEIVE, COLLECTIVE, METRIC, PARAMETER, SAMPLE, TASK_SWITCH = range(10)
+NO_REQUEST = -(2**63)
+
+_U8, _U32, _U64 = types.uint8, types.uint32, types.uint64
+
+
+@numba.njit(inline="always")  # type: ignore[untyped-decorator]
+def _append(data: Any, kind: int, ticks: int, ref: int, a: int, b: int, c: int, d: int, e: int) -> int:
+    """Gives OTF2_CALLBACK_INTERRUPT (1) once the array is nearly full, and OTF2_CALLBACK_SUCCESS (0) until then."""
+    header = numba.carray(data, 2, np.int64)
+    rows = numba.carray(data, (header[1], WIDTH), np.int64)
+    row = header[0]
+    rows[row, 0], rows[row, 1], rows[row, 2], rows[row, 3] = kind, ticks, ref, a
+    rows[row, 4], rows[row, 5], rows[row, 6], rows[row, 7] = b, c, d, e
+    header[0] = row + 1
+    return 1 if row + 258 >= header[1] else 0  # a metric event has up to 255 members
+
+
+def _other(location: int, time: int, position: int, data: Any, attributes: Any) -> int:
+    return _append(data, OTHER, time, 0, 0, 0, 0, 0, 0)
+
+
+def _task_switch(location: int, time: int, position: int, data: Any, attributes: Any) -> int:
+    return _append(data, TASK_SWITCH, time, 0, 0, 0, 0, 0, 0)
+
+
+def _enter(location: int, time: int, position: int, data: Any, attributes: Any, region: int) -> int:
+    return _append(data, ENTER, time, region, 0, 0, 0, 0, 0)
+
+
+def _leave(location: int, time: int, position: int, data: Any, attributes: Any, region: int) -> int:
+    return _append(data, LEAVE, time, region, 0, 0, 0, 0, 0)
+
+
+def _sample(location: int, time: int, position: int, data: Any, attributes: Any, context: int) -> int:
+    return _append(data, SAMPLE, time, context, 0, 0, 0, 0, 0)
+
+
+def _send(_: int, time: int, at: int, data: Any, attributes: Any, peer: int, comm: int, tag: int, size: int) -> int:
+    return _append(data, SEND, time, peer, comm, tag, size, NO_REQUEST, 0)
+
+
+def _receive(_: int, time: int, at: int, data: Any, attributes: Any, peer: int, comm: int, tag: int, size: int) -> int:
+    return _append(data, RECEIVE, time, peer, comm, tag, size, NO_REQUEST, 0)
+
+
+def _isend(
+    _: int, time: int, at: int, data: Any, attributes: Any, peer: int, comm: int, tag: int, size: int, request: int
+) -> int:
+    return _append(data, SEND, time, peer, comm, tag, size, request, 0)
+
+
+def _irecv(
+    _: int, time: int, at: int, data: Any, attributes: Any, peer: int, comm: int, tag: int, size: int, request: int
+) -> int:
+    return _append(data, RECEIVE, time, peer, comm, tag, size, request, 0)
+
+
+def _collective(
+    _: int, time: int, at: int, data: Any, attributes: Any, operation: int, comm: int, root: int, sent: int, got: int
+) -> int:
+    return _append(data, COLLECTIVE, time, root, comm, operation, sent, NO_REQUEST, got)
+
+
+def _parameter(_: int, time: int, at: int, data: Any, attributes: Any, parameter: int, value: int) -> int:
+    return _append(data, PARAMETER, time, parameter, 0, 0, value, 0, 0)
+
+
+def _metric(
+    _: int, time: int, at: int, data: Any, attributes: Any, metric: int, members: int, kinds: Any, values: Any
+) -> int:
+    status = 0
+    for member in range(members):
+        status = _append(data, METRIC, time, metric, member, kinds[member], values[member], 0, 0)
+    return status
+
+
+_MESSAGE = (_U32, _U32, _U32, _U64)
+#: By OTF2's name for the event. C allows a callback to ignore trailing arguments.
+_HANDLERS: dict[str, tuple[Callable[..., int], tuple[Any, ...]]] = {
+    "Enter": (_enter, (_U32,)),
+    "Leave": (_leave, (_U32,)),
+    "CallingContextSample": (_sample, (_U32,)),
+    "ThreadTaskSwitch": (_task_switch, ()),
+    "MpiSend": (_send, _MESSAGE),
+    "MpiRecv": (_receive, _MESSAGE),
+    "MpiIsend": (_isend, (*_MESSAGE, _U64)),
+    "MpiIrecv": (_irecv, (*_MESSAGE, _U64)),
+    "MpiCollectiveEnd": (_collective, (_U8, _U32, _U32, _U64, _U64)),
+    "NonBlockingCollectiveComplete": (_collective, (_U8, _U32, _U32, _U64, _U64)),
+    "ParameterInt": (_parameter, (_U32, types.int64)),
+    "ParameterUnsignedInt": (_parameter, (_U32, types.int64)),
+    "Metric": (_metric, (_U32, _U8, types.CPointer(_U8), types.CPointer(types.int64))),
+}
+
+
+@cache
+def _compile(handler: Callable[..., int], arguments: tuple[Any, ...]) -> Any:
+    signature = types.int32(_U64, types.int64, _U64, types.voidptr, types.voidptr, *arguments)
+    return numba.cfunc(signature, cache=True)(handler)
+
+
+def callback_address(event: str) -> int:
+    """The callback for an event type. For a type that the model has no place for, it records only the time."""
+    return int(_compile(*_HANDLERS.get(event, (_other, ()))).address)

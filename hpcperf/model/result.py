@@ -1,0 +1,106 @@
+"""An answer: its rows, their units, and the notes that qualify them."""
+
+import csv
+import html
+import io
+import json
+import math
+import re
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from hpcperf.model.times import format_stamp
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+_SHOWN_ROWS = 60
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Result:
+    """What `ask` and every other report gives back."""
+
+    _frame: "pd.DataFrame"
+    #: By column. Seconds, joules, watts, bytes and degrees Celsius; other metrics keep their source's unit.
+    units: dict[str, str] = field(default_factory=dict)
+    #: Which meter and rule were used, and whatever was dropped, repaired or assumed.
+    notes: list[str] = field(default_factory=list)
+    #: The columns that identify a row.
+    keys: list[str] = field(default_factory=list)
+    #: The query that was run; for an English question, the one that it compiled to.
+    query: str = ""
+    #: The tasks that answered it, and the chunks that they read.
+    plan: str = ""
+
+    def __len__(self) -> int:
+        return len(self._frame)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """The rows, with the keys as ordinary columns and the units in `attrs`."""
+        frame = self._frame.copy()
+        frame.attrs["units"] = dict(self.units)
+        return frame
+
+    def to_xarray(self) -> "xr.Dataset":
+        """The rows as a Dataset with one dimension for each key. Times are in UTC."""
+        import pandas as pd
+        import xarray as xr
+
+        frame = self._frame.copy()
+        for name, column in frame.items():
+            if isinstance(column.dtype, pd.DatetimeTZDtype):
+                frame[name] = column.dt.tz_localize(None)
+            elif isinstance(column.dtype, pd.Int64Dtype):
+                frame[name] = column.astype(float)
+        dataset = xr.Dataset.from_dataframe(frame.set_index(self.keys) if self.keys else frame.rename_axis("row"))
+        dataset = dataset.squeeze("row", drop=True) if not self.keys and len(frame) == 1 else dataset
+        for name, unit in self.units.items():
+            dataset[name].attrs["units"] = unit
+        return dataset.assign_attrs(notes=list(self.notes), query=self.query)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """The rows as plain values: times in ISO 8601, and None for what is missing."""
+        columns = {name: [_plain(value) for value in column.tolist()] for name, column in self._frame.items()}
+        return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+
+    def to_json(self) -> str:
+        return json.dumps({"rows": self.rows(), "units": self.units, "notes": self.notes}, allow_nan=False)
+
+    def to_csv(self) -> str:
+        """CSV in which text that a spreadsheet would run as a formula starts with an apostrophe."""
+        text = io.StringIO()
+        rows = [list(self._frame.columns), *(row.values() for row in self.rows())]
+        csv.writer(text, lineterminator="\n").writerows([_inert(value) for value in row] for row in rows)
+        return text.getvalue()
+
+    def plot(self) -> Any:
+        """A HoloViews plot that fits the keys: lines over time, or else bars."""
+        from hpcperf.views.answers import plot_answer
+
+        return plot_answer(self)
+
+    def _titled(self) -> "pd.DataFrame":
+        return self._frame.rename(columns={name: f"{name} [{unit}]" for name, unit in self.units.items() if unit})
+
+    def __repr__(self) -> str:
+        table = self._titled().to_string(index=False, max_rows=_SHOWN_ROWS)
+        return "\n".join([*[self.query] * bool(self.query), table, *(f"Note: {note}" for note in self.notes)])
+
+    def _repr_html_(self) -> str:
+        query = f"<p><code>{html.escape(self.query)}</code></p>" if self.query else ""
+        notes = "".join(f"<li>{html.escape(note)}</li>" for note in self.notes)
+        return f"{query}{self._titled().to_html(index=False, max_rows=_SHOWN_ROWS)}<ul>{notes}</ul>"
+
+
+def _plain(value: Any) -> Any:
+    import pandas as pd
+
+    if value is pd.NaT or value is pd.NA or (isinstance(value, float) and not math.isfinite(value)):
+        return None
+    return format_stamp(value.value) if isinstance(value, pd.Timestamp) else value
+
+
+def _inert(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value

@@ -1,0 +1,176 @@
+"""Evaluates each aggregate on its own shape, and joins the results on their keys."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hpcperf.model.errors import HpcperfError
+from hpcperf.model.shapes import MISSING, Array, as_floats
+from hpcperf.query.binding import aggregates_in
+from hpcperf.query.conditions import evaluate
+from hpcperf.query.grouped import MOMENT, Grouped, empty, finish, of_values
+from hpcperf.query.reduction import Reduction
+from hpcperf.query.scope import Scope
+from hpcperf.query.series_aggregates import aggregate_series
+from hpcperf.query.syntax import Arithmetic, Call, Duration, Literal, Name, Node
+from hpcperf.query.table_aggregates import aggregate_tables
+from hpcperf.query.values import Column, encode, group_keys, is_unattributed, join_keys
+from hpcperf.query.vocabulary import POINT_SHAPES, Measure, find_measure
+
+_LINEAR = ("sum", "inclusive", "integral", "increase")
+_QUOTIENTS = {("J", "s"): "W", ("J", "W"): "s"}
+_PRODUCTS = {frozenset(("W", "s")): "J"}
+
+
+@dataclass
+class Joined:
+    """Keys and aggregates, side by side."""
+
+    size: int
+    columns: dict[Node, Array]
+    units: dict[Node, str]
+
+    def lookup(self, node: Node) -> Column | None:
+        return encode(self.columns[node]) if node in self.columns else None
+
+    def take(self, rows: Array) -> "Joined":
+        return Joined(len(rows), {node: values[rows] for node, values in self.columns.items()}, self.units)
+
+    def values(self, expression: Node) -> Array:
+        if expression in self.columns:
+            return self.columns[expression]
+        self.unit(expression)
+        if (values := evaluate(expression, self.lookup)) is None:
+            raise HpcperfError(f"{expression} is neither an aggregate nor a key of GROUP BY.")
+        return np.array(np.broadcast_to(values, self.size), object if isinstance(values, str) else None)
+
+    def unit(self, expression: Node) -> str:
+        if expression in self.units or not isinstance(expression, Arithmetic):
+            return self.units.get(expression, "s" * isinstance(expression, Duration))
+        left, right = self.unit(expression.left), self.unit(expression.right)
+        if MOMENT in (left, right):
+            raise HpcperfError(f"{expression}: times take no arithmetic. The length of a span is sum(elapsed).")
+        if expression.operator in "+-":
+            if left and right and left != right:
+                raise HpcperfError(f"{expression} mixes {left} and {right}.")
+            return left or right
+        if not left or not right or (left == right and expression.operator == "/"):
+            return ""  # a constant may be a conversion, after which the unit is the user's to know
+        if expression.operator == "/":
+            return left if right == "count" else _QUOTIENTS.get((left, right), f"{left}/{right}")
+        return _PRODUCTS.get(frozenset((left, right)), f"{left}*{right}")
+
+
+def reduction_for(scope: Scope, keys: tuple[Node, ...]) -> Reduction:
+    steps = [key.arguments[0] for key in keys if isinstance(key, Call) and key.function == "time"]
+    names = [key.text if isinstance(key, Name) else "time" for key in keys]
+    if len(steps) + sum(isinstance(key, Name) for key in keys) < len(keys) or names.count("time") > 1:
+        raise HpcperfError("GROUP BY and PER take keys, such as phase or rank, and at most one time(...).")
+    step = steps[0].nanoseconds if steps and isinstance(steps[0], Duration) else None
+    return Reduction(tuple(names), scope.where, step)
+
+
+def join(scope: Scope, calls: list[Call], keys: tuple[Node, ...]) -> Joined:
+    results = {call: aggregate(scope, call, keys) for call in dict.fromkeys(calls)}
+    sizes = [len(result.values) for result in results.values()]
+    stacked = [join_keys([result.keys[index] for result in results.values()]) for index in range(len(keys))]
+    groups, first = group_keys(stacked, sum(sizes))
+    size = len(first) if keys else 1
+    columns: dict[Node, Array] = {key: values[first] for key, values in zip(keys, stacked, strict=True)}
+    units: dict[Node, str] = {key: MOMENT for key in keys if key == Name("time") or isinstance(key, Call)}
+    for (call, result), rows in zip(results.items(), np.split(groups, np.cumsum(sizes)[:-1]), strict=True):
+        absent = 0 if result.counts else np.nan if result.values.dtype.kind == "f" else MISSING
+        columns[call], units[call] = np.full(size, absent, result.values.dtype), result.unit
+        columns[call][rows] = result.values
+    return Joined(size, columns, units)
+
+
+def measure_of(scope: Scope, argument: Name) -> Measure:
+    if argument.text != "*":
+        return find_measure(scope, argument.text)
+    if scope.source not in POINT_SHAPES:
+        raise HpcperfError(
+            "count(*) needs FROM samples or FROM messages. Calls are sum(calls), and readings count(METRIC)."
+        )
+    return replace(find_measure(scope, "time"), name=scope.source or "")
+
+
+def aggregate(scope: Scope, call: Call, keys: tuple[Node, ...]) -> Grouped:
+    argument, reduction = call.arguments[0], reduction_for(scope, keys)
+    if call.distinct:
+        inner = Call("count", (Name("*"),)) if scope.source else Call("sum", (Name("duration"),))
+        return _nested(scope, Call("count", (inner,), per=(argument,)), keys)
+    if call.per:
+        return _nested(scope, call, keys)
+    if not isinstance(argument, Name):
+        return _of_formula(scope, call, keys)
+    if argument.text == "*" and call.function != "count":
+        raise HpcperfError(f"{call}: only count takes *.")
+    measure = measure_of(scope, argument)
+    return (aggregate_tables if measure.tables else aggregate_series)(scope, call, measure, reduction)
+
+
+def _nested(scope: Scope, call: Call, keys: tuple[Node, ...]) -> Grouped:
+    if call.function not in ("sum", "mean", "min", "max", "std", "count", "percentile"):
+        raise HpcperfError(f"{call}: PER goes with sum, mean, min, max, std, count or percentile.")
+    inner_keys = tuple(dict.fromkeys((*keys, *call.per)))
+    inner = join(scope, aggregates_in(call.arguments[0]), inner_keys)
+    if call.function != "sum":
+        real = ~np.any([is_unattributed(inner.columns[key]) for key in call.per], axis=0)
+        if not real.all():
+            scope.note(f"{call} leaves out what belongs to no {' or '.join(map(str, call.per))}.")
+        inner = inner.take(np.flatnonzero(real))
+    values = inner.values(call.arguments[0])
+    values = as_floats(values) if values.dtype.kind == "i" and np.any(values == MISSING) else values
+    partial = of_values([inner.columns[key] for key in keys], values)
+    counts = call.function == "count"
+    unit = "count" if counts else inner.unit(call.arguments[0])
+    return (
+        Grouped(partial.keys, finish(call, partial), unit, counts) if len(partial) else empty(len(keys), unit, counts)
+    )
+
+
+def _of_formula(scope: Scope, call: Call, keys: tuple[Node, ...]) -> Grouped:
+    """Columns of one table combine row by row. Other measures have no rows in common, so the aggregate moves inside."""
+    formula = call.arguments[0]
+    measures = {name: find_measure(scope, name) for name in sorted(formula.names())}
+    if not measures:
+        raise HpcperfError(f"{call} names no measure.")
+    places = {tuple((entry.run, entry.shape, entry.column is None) for entry in m.tables) for m in measures.values()}
+    some = next(iter(measures.values()))
+    if len(places) == 1 and some.tables and all(entry.shape != "states" and entry.column for entry in some.tables):
+
+        def to_columns(node: Node) -> Node:
+            return (
+                Name(measures[node.text].tables[0].column or "") if isinstance(node, Name) else node.mapped(to_columns)
+            )
+
+        return aggregate_tables(
+            scope, call, replace(some, name=str(formula)), reduction_for(scope, keys), to_columns(formula)
+        )
+    outside = _moved_inside(call, formula)
+    joined = join(scope, aggregates_in(outside), keys)
+    return Grouped([joined.columns[key] for key in keys], joined.values(outside), joined.unit(outside))
+
+
+def _moved_inside(call: Call, formula: Node) -> Node:
+    """Rewrite f(a + b) as f(a) + f(b), and f(2 * a) as 2 * f(a), wherever that is an identity."""
+    if isinstance(formula, Name):
+        return replace(call, arguments=(formula, *call.arguments[1:]))
+    if isinstance(formula, Arithmetic) and call.function != "count":
+        left, right, function = formula.left, formula.right, call.function
+        constant = next((side for side in (right, left) if not side.names()), None)
+        adds, keeps_order = formula.operator in "+-", not (formula.operator == "-" and constant is left)
+        if constant is None:
+            holds = adds and function in (*_LINEAR, "mean")
+        elif adds:
+            holds = function == "mean" or (keeps_order and function in ("min", "max", "percentile", "first", "last"))
+        else:
+            positive = isinstance(constant, Literal) and not isinstance(constant.value, str) and constant.value > 0
+            holds = (formula.operator == "*" or constant is right) and (positive or function in (*_LINEAR, "mean"))
+        if holds:
+            return Arithmetic(formula.operator, *(_moved_inside(call, s) if s.names() else s for s in (left, right)))
+    raise HpcperfError(
+        f"{call} cannot be worked out row by row, since its terms are not columns of one table. Do the arithmetic "
+        "between aggregates, as in sum(a) / sum(b), or within bins, as in max(mean(a) * mean(b) PER time(1min))."
+    )

@@ -1,0 +1,189 @@
+"""The map stage: rows in, statistics by group out.
+
+Rows are first reduced to cells, one for each combination of the integer ids that matter. Names are looked up, and
+WHERE is applied, on those few cells.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hpcperf.kernels.groups import expand_ranges, group_rows
+from hpcperf.model.contexts import ROOT
+from hpcperf.model.settings import setting
+from hpcperf.model.shapes import NONE, Array, Columns, is_missing, take
+from hpcperf.query.conditions import TIME, Lookup, moment, truth
+from hpcperf.query.partials import Partial, merge, regroup, summarise, too_many_rows
+from hpcperf.query.rows import Rows
+from hpcperf.query.syntax import Name, Node, Test
+from hpcperf.query.values import Coded, Column, decode, group_keys, select
+
+_NOTHING = merge([])
+
+
+@dataclass(frozen=True)
+class Reduction:
+    keys: tuple[str, ...]
+    where: Node | None = None
+    step: int | None = None  # of the key `time`
+    #: Besides the count and sum: min, max, squares, span, ends (first and last), values or union.
+    statistics: frozenset[str] = frozenset()
+    inclusive: bool = False
+
+    @property
+    def names(self) -> set[str]:
+        return set(self.keys) | (self.where.names() if self.where else set())
+
+    def tests(self) -> list[Test]:
+        return [node for node in self.where.walk() if isinstance(node, Test)] if self.where else []
+
+    def bounds(self, origin: int) -> Array:
+        """The times that WHERE compares with, in order."""
+        times = [moment(operand, origin) for test in self.tests() if test.subject == TIME for operand in test.operands]
+        return np.unique(np.array(times, np.int64))
+
+    def bin_base(self, rows: Rows) -> int:
+        """Bins are whole steps of the wall clock, or else count from the origin."""
+        return 0 if rows.on_wall_clock else rows.origin
+
+    def cut(self, rows: Rows) -> Rows:
+        """Split spans at every bound and bin edge, so that each lies on one side of all of them."""
+        if "time" not in self.names or rows.end is None or not rows.size:
+            return rows
+        edges = self.bounds(rows.origin)
+        starts, ends = rows.ids("time"), rows.end
+        before = np.searchsorted(edges, starts, "right")
+        rows = _split(rows, before, np.searchsorted(edges, ends, "left") - before, lambda index: edges[index])
+        if step := self.step:
+            holds = truth(self.where, lambda node: rows.ids("time") if node == TIME else None, rows.origin, spans=True)
+            rows = rows.take(np.flatnonzero(holds > 0)) if np.ndim(holds) and len(holds) == rows.size else rows
+            assert rows.end is not None
+            base = self.bin_base(rows)
+            first = (rows.ids("time") - base) // step + 1
+            rows = _split(rows, first, (rows.end - 1 - base) // step + 1 - first, lambda index: base + index * step)
+        return rows
+
+    def apply(self, rows: Rows) -> Partial:
+        if rows.value is not None and (missing := is_missing(rows.value)).any():
+            rows = rows.take(np.flatnonzero(~missing))
+        if not rows.size:
+            return _NOTHING
+        cells, cell_of_row = self._cells(rows)
+        statistics = summarise(cell_of_row, cells.size, self._inputs(rows))
+        owners, keys = self._entries(cells)
+        if not len(owners):
+            return _NOTHING
+        kept: Columns = {}
+        if raw := self._kept(rows):
+            counts = np.bincount(owners, minlength=cells.size)
+            row, entry = expand_ranges((np.cumsum(counts) - counts)[cell_of_row], counts[cell_of_row])
+            kept = take(raw, row) | {"group": entry}
+        return regroup(Partial(keys, take(statistics, owners), kept))
+
+    def _cells(self, rows: Rows) -> tuple[Rows, Array]:
+        columns: dict[str, Column] = {}
+        names = set(self.keys)
+        for test in self.tests():
+            # A test on a time or a measured value is settled row by row, and its truth is one more id.
+            if any(
+                name in rows.columns and name != "iteration" and not isinstance(rows.columns[name], Coded)
+                for name in test.names()
+            ):
+                holds = truth(test, _lookup(rows), rows.origin, spans=rows.end is not None)
+                columns[f"#{test}"] = np.broadcast_to(holds * 2, rows.size).astype(np.int32)
+            else:
+                names |= test.names()
+        columns |= {column: rows.columns[column] for name in sorted(names) if (column := rows.depends_on(name))}
+        if "time" in self.keys:
+            time = rows.ids("time") - self.bin_base(rows)
+            columns["time"] = time // self.step * self.step if self.step else time
+        ids = [column.codes if isinstance(column, Coded) else column for column in columns.values()]
+        cell_of_row, first = group_rows(ids, rows.size)
+        cells = {name: select(column, first) for name, column in columns.items()}
+        return replace(rows, size=len(first), columns=cells, value=None, end=None, extras={}), cell_of_row
+
+    def _inputs(self, rows: Rows) -> Columns:
+        inputs = dict(rows.extras)
+        if rows.value is not None:
+            inputs |= dict.fromkeys({"sum"} | self.statistics & {"min", "max"}, rows.value)
+            inputs |= {"squares": np.zeros(rows.size)} if "squares" in self.statistics else {}
+            inputs |= {"first": rows.value, "last": rows.value} if "ends" in self.statistics else {}
+        if self.statistics & {"span", "ends"}:
+            inputs |= {"start": rows.ids("time"), "end": rows.ids("time") if rows.end is None else rows.end}
+        return inputs
+
+    def _kept(self, rows: Rows) -> Columns:
+        if "union" in self.statistics and rows.end is not None:
+            return {"time": rows.ids("time"), "until": rows.end}
+        if "values" in self.statistics and rows.value is not None:
+            identity = (
+                {"time": rows.ids("time"), "series": np.full(rows.size, rows.constants["#series"])}
+                if "once" in self.statistics
+                else {}
+            )
+            return {"value": rows.value} | identity
+        return {}
+
+    def _entries(self, cells: Rows) -> tuple[Array, list[Array]]:
+        """The cells that pass WHERE, in order, with their keys. Under `inclusive` a cell can be in several groups."""
+        owners, overrides = np.arange(cells.size), {}
+        rolled = [
+            name for name in self.names if self.inclusive and cells.depends_on(name) == "context" and name != "activity"
+        ]
+        if cells.run and not cells.run.marks_phases:
+            rolled = [name for name in rolled if name != "phase"]
+        if rolled:
+            owners, overrides = _enclosing(cells, rolled)
+            cells = cells.take(owners)
+        cells = replace(cells, columns=cells.columns | overrides)
+        passing = np.flatnonzero(np.broadcast_to(truth(self.where, _lookup(cells), cells.origin), cells.size) == 1)
+        owners, keys = owners[passing], [decode(select(cells.key(key), passing)) for key in self.keys]
+        if rolled:
+            once = group_keys([owners, *keys], len(owners))[1]
+            owners, keys = owners[once], [key[once] for key in keys]
+        return owners, keys
+
+
+def _lookup(rows: Rows) -> Lookup:
+    def lookup(node: Node) -> Column | None:
+        if isinstance(node, Test):
+            return rows.ids(f"#{node}") / 2 if f"#{node}" in rows.columns else None
+        return rows.key(node.text) if isinstance(node, Name) else None
+
+    return lookup
+
+
+def _enclosing(cells: Rows, keys: list[str]) -> tuple[Array, dict[str, Column]]:
+    """One entry for each context around a cell's that sets one of the keys, with the keys' values there."""
+    run, leaves = cells.run, cells.ids("context")
+    assert run is not None
+    setters = ["region"] if {"region", "path"} & set(keys) else keys
+    sets = np.any([run.context_defines(key) for key in setters], axis=0)
+    found, cell, context = [], np.arange(cells.size), leaves
+    while len(cell):
+        found.append(np.array([cell, context])[:, sets[context]])
+        cell, context = cell[context != ROOT], run.parents[context[context != ROOT]]
+    entries = np.concatenate(found, axis=1)
+    outside = np.setdiff1d(np.arange(cells.size), entries[0])
+    entries = np.concatenate([entries, [outside, leaves[outside]]], axis=1)
+    owners, contexts = entries[:, np.argsort(entries[0], kind="stable")]
+    # A key that is set only further in, as a phase is inside main, keeps the cell's own value.
+    values = {key: run.context_values(key) for key in keys}
+    return owners, {key: Coded(np.where(v[contexts] == NONE, leaves[owners], contexts), v) for key, v in values.items()}
+
+
+def _split(rows: Rows, first: Array, counts: Array, edge_at: Callable[[Array], Array]) -> Rows:
+    """Cut each span at `counts` edges, numbered from `first`."""
+    counts = np.maximum(counts, 0)
+    if not counts.any():
+        return rows
+    if counts.sum(dtype=float) > 2 * setting("result-rows"):
+        raise too_many_rows()
+    owners, edge = expand_ranges(first, counts + 1)
+    pieces = rows.take(owners)
+    assert pieces.end is not None
+    inner = np.flatnonzero(edge != first[owners])
+    starts = pieces.ids("time")
+    starts[inner] = pieces.end[inner - 1] = edge_at(edge[inner] - 1)
+    return pieces

@@ -1,0 +1,137 @@
+"""What a question covers: which runs, blocks and stretches of time can matter, and what to tell the user."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hpcperf.model.errors import HpcperfError
+from hpcperf.model.notes import Note
+from hpcperf.model.shapes import MISSING, NONE, Array
+from hpcperf.model.times import Clock
+from hpcperf.query.conditions import TIME, truth
+from hpcperf.query.reduction import Reduction
+from hpcperf.query.syntax import Duration, Name, Node, Stamp
+from hpcperf.query.values import Bounds, Coded, Column, constant
+from hpcperf.store.catalog import Catalog
+from hpcperf.store.runs import LOCATION_KEYS, Run, RunTable, StoredPart
+
+UNIT_REMEDY = "Import it again with --replace and --column 'NAME=time[s]' (for intervals, start[s] and end[s])."
+
+
+@dataclass
+class Scope:
+    catalog: Catalog
+    where: Node | None = None
+    source: str | None = None
+    meter: str | None = None
+    #: Set inside a Dask task, which must not start a scheduler of its own.
+    serial: bool = False
+    #: Check the question and find its units, but read nothing.
+    plan_only: bool = False
+    notes: list[str] = field(default_factory=list)
+    plan: list[str] = field(default_factory=list)
+    #: Whether the times in the answer are on the wall clock; both values if the sources differ.
+    wall_clocks: set[bool] = field(default_factory=set)
+    #: Why sources were left out. If nothing else is left, the first is the error.
+    refusals: list[str] = field(default_factory=list)
+    _quality: dict[StoredPart, set[str]] = field(default_factory=dict)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def uses(self, part: StoredPart, metric: str = "") -> None:
+        self._quality.setdefault(part, set()).update(("", metric))
+
+    def quality(self) -> list[Note]:
+        """What the imports of the data in use dropped, repaired or assumed."""
+        return [
+            note
+            for part, metrics in self._quality.items()
+            for note in part.info.notes
+            if note.level != "skipped" and note.metric in metrics
+        ]
+
+    def may_hold(self, known: Mapping[str, str | int]) -> bool:
+        def lookup(node: Node) -> Column | None:
+            return constant(known[node.text], 1) if isinstance(node, Name) and node.text in known else None
+
+        return bool(np.all(truth(self.where, lookup) > 0))
+
+    def run_keys(self, run: Run) -> dict[str, str | int]:
+        """The keys that are the same all over a run. Its metadata yields to any other key of the same name."""
+        shadowed = run.attributes | set(LOCATION_KEYS) | {"time", "iteration", "phase", "activity", "region", "path"}
+        shadowed |= {name for part in run.parts for table in part.info.tables.values() for name in table.columns}
+        absent = dict.fromkeys(self.catalog.metadata_only_keys, NONE)
+        return {key: value for key, value in (absent | run.metadata).items() if key not in shadowed} | {"run": run.name}
+
+    def runs(self) -> list[Run]:
+        return [run for run in self.catalog.runs.values() if self.may_hold(self.run_keys(run))]
+
+    def accepts_clock(self, clock: Clock | None, owner: str, reduction: Reduction) -> bool:
+        """Whether the question's use of time makes sense on this clock. If not, the reason is kept."""
+        if "time" not in reduction.names:
+            return True
+        if clock is None:
+            self.refusals.append(f"{owner} is a profile with no timeline, so it cannot be filtered or grouped by time.")
+        elif clock == Clock.ORDER and (reduction.step or any(test.subject == TIME for test in reduction.tests())):
+            self.refusals.append(f"The stamps of {owner} have no unit, and give order only. {UNIT_REMEDY}")
+        elif clock != Clock.UTC and self._compares_time_with(Stamp):
+            self.refusals.append(
+                f"{owner[0].upper()}{owner[1:]} has no wall clock. Give an offset from its start, such as 2.5s, or "
+                "import it again with --start TIME --replace."
+            )
+        else:
+            return True
+        return False
+
+    def _compares_time_with(self, kind: type) -> bool:
+        tests = Reduction((), self.where).tests()
+        return any(isinstance(operand, kind) for test in tests if test.subject == TIME for operand in test.operands)
+
+    def origin_for(self, timebase: str, run: Run | None, first: int) -> int:
+        """What offsets count from, for a series: the start of its run, or of the one run on its clock."""
+        runs = [run] if run else [other for other in self.runs() if timebase in other.timebases]
+        if len(runs) > 1 and self._compares_time_with(Duration):
+            raise HpcperfError("An offset counts from the start of a run, and several match. Add WHERE run = '...'.")
+        return runs[0].start if len(runs) == 1 else first if timebase == "UTC" else 0
+
+    def wanted_blocks(self, run: Run, entry: RunTable) -> Array:
+        """The blocks of a table that WHERE does not rule out by their location, times or iterations."""
+        table, known = entry.table, self.run_keys(run)
+
+        def lookup(node: Node) -> Column | Bounds | None:
+            if not isinstance(node, Name):
+                return None
+            if node == TIME:
+                # A call counts just before its end, and so can fall one nanosecond before the block.
+                return Bounds(table.first - 1, table.end + 1)
+            if node.text == "iteration" and table.iterations:
+                return Bounds(*map(np.array, table.iterations))
+            if node.text in LOCATION_KEYS and node.text not in table.columns:
+                values, locations = run.location_values[node.text], entry.locations[table.track]
+                return Coded(locations, values) if values.dtype == object else np.asarray(values[locations])
+            return constant(known[node.text], 1) if node.text in known else None
+
+        holds = np.broadcast_to(truth(self.where, lookup, run.start), len(table.track)) > 0
+        if table.iterations:  # a block can also hold rows outside every iteration
+            outside = truth(
+                self.where, lambda n: constant(MISSING, 1) if n == Name("iteration") else lookup(n), run.start
+            )
+            holds = holds | (outside > 0)
+        return np.flatnonzero(holds)
+
+    def windows(self, origin: int, start: int, end: int) -> list[tuple[int, int]]:
+        """The stretches of [start, end) that WHERE does not rule out, each a nanosecond wider for `<=` and `=`."""
+        bounds = Reduction((), self.where).bounds(origin)
+        if not len(bounds):
+            return [(start, end)] * (start < end)
+        edges = np.unique(np.clip(np.r_[start, bounds, bounds + 1, end], start, end))
+
+        def lookup(node: Node) -> Column | None:
+            return edges[:-1] if node == TIME else None
+
+        holds = np.maximum(truth(self.where, lookup, origin), truth(self.where, lookup, origin, spans=True))
+        changes = np.diff(np.r_[0, np.broadcast_to(holds > 0, len(edges) - 1), 0])
+        return list(zip(edges[changes == 1].tolist(), edges[changes == -1].tolist(), strict=True))

@@ -1,0 +1,149 @@
+"""A series as a function of time. This is the one place where a metric's kind decides what lies between readings."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcperf.model.metrics import Kind
+from hpcperf.model.settings import setting
+from hpcperf.model.shapes import Array
+from hpcperf.model.times import SECOND
+from hpcperf.store.series import Readings, Series
+from hpcperf.store.tables import ChunkReader
+
+#: A mean or a delta speaks for one interval. A step this many times the usual one means that a reading is missing.
+_MISSED_READING = 1.9
+
+
+class Curve(NamedTuple):
+    """Piece i runs from `edges[i]` to `edges[i + 1]`, and linearly from `left[i]` to `right[i]`. NaN is a gap."""
+
+    edges: Array
+    left: Array
+    right: Array
+
+    def on(self, edges: Array) -> "Curve":
+        """The same function on edges that include its own, as far as they reach."""
+        if not len(self.left):
+            return Curve(edges, *np.full((2, max(len(edges) - 1, 0)), np.nan))
+        piece = np.searchsorted(self.edges, edges[:-1], "right") - 1
+        outside = (piece < 0) | (piece >= len(self.left))
+        piece[outside] = 0
+        left = np.where(outside, np.nan, self.left[piece])
+        slope = (self.right[piece] - left) / (self.edges[piece + 1] - self.edges[piece])
+        return Curve(edges, *(left + slope * (at - self.edges[piece]) for at in (edges[:-1], edges[1:])))
+
+
+def valid_readings(series: Series, reader: ChunkReader, start: int, end: int) -> Readings:
+    """The readings with a value in a window, and the nearest on each side, however many placeholders lie between."""
+    reach = 0
+    while True:
+        readings = series.read(reader, start - reach, end + reach)
+        present = ~np.isnan(readings.value) | (series.metric.kind == Kind.HELD)
+        time = readings.time[present]
+        has_before = start - reach <= series.first or (len(time) and time[0] < start)
+        has_after = end + reach >= series.last or (len(time) and time[-1] > end)
+        if has_before and has_after:
+            low, high = max(int(np.searchsorted(time, start)) - 1, 0), np.searchsorted(time, end, "right") + 1
+            return Readings(*(column[low:high] if present.all() else column[present][low:high] for column in readings))
+        reach = min(
+            max(4 * reach, 4 * series.step, 1),
+            series.last - series.first + abs(start - series.first) + abs(end - series.last),
+        )
+
+
+def curve_of(series: Series, readings: Readings, gap_steps: int) -> Curve:
+    """A gauge's value, or an amount's rate per second."""
+    time, value, step = readings
+    kind, lengths = series.metric.kind, np.diff(time)
+    if kind in (Kind.MEAN, Kind.MEAN_NEXT, Kind.DELTA):
+        return _interval_curve(series, readings)
+    is_gap = (lengths > gap_steps * np.maximum(step[1:], step[:-1]).astype(float)) & series.periodic
+    if kind == Kind.HELD:
+        return Curve(time, value[:-1], value[:-1])
+    if kind != Kind.COUNTER:
+        return Curve(time, np.where(is_gap, np.nan, value[:-1]), value[1:])
+    gains = np.diff(value)
+    if series.wrap:
+        gains = np.where(gains < 0, gains + series.wrap, gains)
+        is_gap |= series.rate * (lengths / SECOND) >= series.wrap  # a whole wrap could hide in it
+    # Any other fall is a reset, and what was gained around it is not known.
+    rates = np.where(is_gap | (gains < 0), np.nan, gains * SECOND / lengths)
+    return Curve(time, rates, rates)
+
+
+def _interval_curve(series: Series, readings: Readings) -> Curve:
+    time, value, step = readings
+    if not len(time):
+        return Curve(time, value, value)
+    forward, usual = series.metric.kind == Kind.MEAN_NEXT, np.maximum(step, 1)
+    lengths = np.append(np.diff(time), usual[-1]) if forward else np.diff(time, prepend=time[0] - usual[0])
+    if series.periodic:
+        lengths = np.where(lengths >= _MISSED_READING * usual, usual, lengths)
+    starts = time if forward else time - lengths
+    level = value * SECOND / lengths if series.metric.kind == Kind.DELTA else value
+    edges = np.union1d(starts, starts + lengths)
+    levels = np.full(len(edges) - 1, np.nan)
+    levels[np.searchsorted(edges, starts)] = level
+    return Curve(edges, levels, levels)
+
+
+@dataclass
+class Signal:
+    """What a question reads as one series: a stored one, or the sum of the meters that make up a node's power."""
+
+    parts: list[Series]
+    keys: dict[str, str | int]
+    as_power: bool = False
+    #: -1 takes a device's energy out of the node's meter that includes it.
+    sign: int = 1
+    #: Count only where these have readings, so that the parts of a node's meter add up to it.
+    within: list[Series] = field(default_factory=list)
+    #: Whether a device's streams share it, and not the node's ranks.
+    device: str = ""
+    gap_steps: int = field(default_factory=lambda: setting("gap-steps"))
+
+    @property
+    def series(self) -> Series:
+        return self.parts[0]
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        starts = [s.first - max(s.reach, 1) * (s.metric.kind in (Kind.MEAN, Kind.DELTA)) for s in self.parts]
+        ends = [s.last + max(s.reach, 1) * (s.metric.kind == Kind.MEAN_NEXT) for s in self.parts]
+        return min(starts), max(ends)
+
+    def curve(self, reader: ChunkReader, start: int, end: int) -> Curve:
+        curves = [curve_of(s, valid_readings(s, reader, start, end), self.gap_steps) for s in self.parts + self.within]
+        if len(curves) > 1:
+            edges = np.unique(np.concatenate([curve.edges for curve in curves]))
+            curves = [curve.on(edges) for curve in curves]
+        parts, masks = curves[: len(self.parts)], curves[len(self.parts) :]
+        left, right = (np.sum([curve[side] for curve in parts], axis=0) * self.sign for side in (1, 2))
+        if masks:
+            left = np.where(np.all([np.isnan(mask.left) for mask in masks], axis=0), np.nan, left)
+        return Curve(parts[0].edges, left, right)
+
+    def trend(self, reader: ChunkReader, start: int, end: int) -> Curve:
+        """The readings joined by lines across any gap: a change over a gap is known, though its course is not."""
+        time, value = self._points(reader, start, end)
+        return Curve(time, value[:-1], value[1:])
+
+    def readings(self, reader: ChunkReader, start: int, end: int) -> tuple[Array, Array]:
+        time, value = self._points(reader, start, end)
+        rows = slice(*np.searchsorted(time, [start, end]))
+        return time[rows], value[rows]
+
+    def _points(self, reader: ChunkReader, start: int, end: int) -> tuple[Array, Array]:
+        if not (self.as_power and any(series.metric.kind.is_amount for series in self.parts)):
+            readings = [valid_readings(series, reader, start, end) for series in self.parts]
+            if all(np.array_equal(other.time, readings[0].time) for other in readings[1:]):
+                return readings[0].time, np.sum([other.value for other in readings], axis=0)
+            edges, left, right = self.curve(reader, start, end)
+            value = np.append(left, np.nan)
+            value = np.where(np.isnan(value), np.append(np.nan, left * 0 + right), value)[: len(edges)]
+        else:
+            edges, left, _ = self.curve(reader, start, end)
+            edges, value = edges[: len(left)], left
+        return edges[~np.isnan(value)], value[~np.isnan(value)]

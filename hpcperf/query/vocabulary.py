@@ -1,0 +1,173 @@
+"""The names that a store gives meaning to: keys, their values, and measures."""
+
+from dataclasses import dataclass
+
+from hpcperf.model.activity import COMMUNICATION, COMPUTE, INACTIVE, IO, SYNCHRONIZATION
+from hpcperf.model.contexts import CONTEXT_KEYS
+from hpcperf.model.errors import HpcperfError, listing, nearest
+from hpcperf.model.metrics import QUANTITIES, Metric
+from hpcperf.model.shapes import MESSAGE_KINDS, Shape
+from hpcperf.query.meters import is_meter
+from hpcperf.query.points import point_keys
+from hpcperf.query.scope import Scope
+from hpcperf.query.states import state_keys
+from hpcperf.store.catalog import Catalog
+from hpcperf.store.runs import LOCATION_KEYS, Run
+from hpcperf.store.series import Series
+
+POINT_SHAPES: tuple[Shape, ...] = ("samples", "messages", "profiles")
+#: Where a run holds a measure in several shapes, the first of these is used.
+_PREFERENCE: tuple[Shape, ...] = ("states", "profiles", "samples", "messages")
+_BUILT_IN: dict[str, Shape] = {
+    "duration": "states", "elapsed": "states", "calls": "states", "time": "states",
+    "messages": "messages", "samples": "samples",
+}  # fmt: skip
+
+
+def run_keys(run: Run) -> set[str]:
+    return {"run", *run.metadata}
+
+
+def context_keys(run: Run) -> set[str]:
+    """The keys that say where in a run something happened."""
+    return {*LOCATION_KEYS, *CONTEXT_KEYS, *run.attributes, *state_keys(run)}
+
+
+def all_keys(catalog: Catalog) -> set[str]:
+    keys = {"run", "time", "iteration", "sensor", "metric", *LOCATION_KEYS, *CONTEXT_KEYS}
+    for run in catalog.runs.values():
+        keys |= run_keys(run) | context_keys(run)
+    for part in catalog.parts:
+        keys |= {key for series in part.info.series for key in series.labels}
+        keys |= {key for shape in POINT_SHAPES if shape in part.tables for key in point_keys(part.tables[shape])}
+    return keys
+
+
+def values_of(catalog: Catalog, key: str) -> set[str] | None:
+    """The values that a key takes anywhere in the store; None if they are not listed, as numbers are not."""
+    tables = [table for part in catalog.parts for table in part.tables.values() if key in table.columns]
+    if key in ("time", "iteration") or not all(table.columns[key].is_text for table in tables):
+        return None
+    values = {label for table in tables for label in table.labels(key)}
+    values |= {"kind": set(MESSAGE_KINDS), "location_kind": {"thread", "stream"}}.get(key, set())
+    values |= {str(own[key]) for series in catalog.series if key in (own := series.keys())}
+    for run in catalog.runs.values():
+        if key in LOCATION_KEYS:
+            values |= set(map(str, run.location_values[key].tolist()))
+        elif key == "activity" or (key == "phase" and not run.marks_phases):
+            values |= {COMPUTE, COMMUNICATION, SYNCHRONIZATION, IO, INACTIVE}
+        elif key in CONTEXT_KEYS or key in run.attributes:
+            values |= set(run.context_values(key))
+        elif key in run_keys(run):
+            values.add(run.name if key == "run" else run.metadata[key])
+    return {value for value in values if value != str(-(2**63))} if values or key in (*CONTEXT_KEYS, "run") else None
+
+
+def all_measures(catalog: Catalog) -> set[str]:
+    metrics = [series.metric for series in catalog.series] + [
+        column.metric
+        for part in catalog.parts
+        for table in part.info.tables.values()
+        for column in table.columns.values()
+        if column.metric
+    ]
+    names = {name for metric in metrics for name in (metric.name, metric.quantity, *metric.aliases)}
+    names |= {name for name, shape in _BUILT_IN.items() for run in catalog.runs.values() if run.has(shape)} - {"time"}
+    names |= {"bytes"} if "messages" in names else set()
+    return (names | ({"energy", "power"} if any(map(is_meter, catalog.series)) else set())) - {""}
+
+
+@dataclass(frozen=True)
+class InTable:
+    """A measure in one run's tables of one shape. With no column it is one that the shape has by itself."""
+
+    run: Run
+    shape: Shape
+    column: str | None = None
+    metric: Metric | None = None
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    tables: tuple[InTable, ...] = ()
+    series: tuple[Series, ...] = ()
+    #: Whether it is a node's `energy` or `power`, from whichever meters it has.
+    metered: bool = False
+
+
+def find_measure(scope: Scope, name: str) -> Measure:
+    """By a built-in name, a metric's name in any letter case, an alias, or the quantity that a metric measures."""
+    folded, runs = name.casefold(), scope.runs()
+    shapes = [shape for shape in _PREFERENCE if scope.source in (None, shape)]
+    series = [s for s in scope.catalog.series if scope.source is None and (s.run is None or s.run in runs)]
+    if folded in ("energy", "power") and (meters := tuple(filter(is_meter, series))):
+        return Measure(folded, series=meters, metered=True)
+    columns = [
+        InTable(run, shape, column, info.metric)
+        for run in runs
+        for shape in shapes
+        for part in run.parts
+        if shape in part.info.tables
+        for column, info in part.info.tables[shape].columns.items()
+        if info.metric or (shape != "states" and column not in ("time", "context"))
+    ]
+
+    def names(entry: InTable | Series) -> tuple[set[str], ...]:
+        metric = entry.metric or Metric(getattr(entry, "column", ""))
+        return {metric.name}, {metric.name.casefold()}, set(map(str.casefold, metric.aliases)), {metric.quantity}
+
+    own = [InTable(run, shape) for run in runs if (shape := _built_in_shape(run, folded, scope.source))]
+    for tier, wanted in enumerate((name, folded, folded, folded)):
+        in_tables = [entry for entry in columns if wanted in names(entry)[tier]]
+        in_series = [entry for entry in series if wanted in names(entry)[tier]]
+        if tier == 0 and own:
+            in_tables = [entry for entry in columns if folded in names(entry)[1] and folded != "time"]
+        if tier >= 2:
+            _require_one(scope, name, {entry.metric.name for entry in in_tables + in_series if entry.metric})
+        by_run = {entry.run: entry for entry in reversed(own + in_tables)}
+        if by_run or in_series:
+            return Measure(
+                folded if own else name, tuple(reversed(by_run.values())), () if by_run else tuple(in_series)
+            )
+    raise _unknown(scope, name)
+
+
+def _built_in_shape(run: Run, name: str, source: str | None) -> Shape | None:
+    shape = (
+        next((shape for shape in POINT_SHAPES if shape == source), None)
+        if name == "time" and source
+        else _BUILT_IN.get(name)
+    )
+    return shape if shape and run.has(shape) and source in (None, shape) else None
+
+
+def _require_one(scope: Scope, name: str, metrics: set[str]) -> None:
+    if len({metric.casefold() for metric in metrics}) > 1:
+        choices = listing((f'"{metric}"' for metric in sorted(metrics)), 16)
+        raise HpcperfError(f"Several metrics could be {name}: {choices}. Name one of them.")
+    if metrics:
+        scope.note(f"{name} is the metric {min(metrics)}.")
+
+
+def _unknown(scope: Scope, name: str) -> HpcperfError:
+    known, folded = all_measures(scope.catalog), name.casefold()
+    among = f" in {scope.source}" if scope.source else ""
+    if scope.catalog.runs and not scope.runs():
+        return HpcperfError("No run meets the conditions in WHERE.")
+    if folded in ("energy", "power"):
+        unitless = sorted({s.metric.name for s in scope.catalog.series if s.metric.quantity in ("energy", "power")})
+        if unitless and not scope.source:
+            return HpcperfError(
+                f"No meter has a known unit, so {folded} cannot be given. Say what {listing(unitless, 3)} holds, as in "
+                "--column 'SOURCE=power[W]' or --column 'SOURCE=energy[uJ]:counter', and import with --replace."
+            )
+        return HpcperfError(
+            f"There is no meter with a timeline{among}, so {folded} cannot be given. Import a power log."
+        )
+    if folded in known or folded in _BUILT_IN or folded in (*QUANTITIES, "bytes"):
+        needs = " It needs a trace with time stamps." if folded in ("elapsed", "time") else ""
+        return HpcperfError(
+            f"The data in question has no {folded}{among}.{needs} The store has: {listing(sorted(known), 16)}."
+        )
+    return HpcperfError(f"There is no measure {name!r}{among}. {nearest(name, known)}")

@@ -1,0 +1,173 @@
+"""The `.cali` stream. Its few node lines are parsed here; its many snapshot lines are scanned in compiled code."""
+
+import codecs
+import re
+from collections.abc import Generator, Iterator
+
+import numpy as np
+
+from hpcperf.kernels import caliper_lines as scan
+from hpcperf.kernels.text import distinct_fields, parse_floats, parse_hexadecimal, parse_scaled
+from hpcperf.model.errors import HpcperfError
+from hpcperf.model.settings import setting
+from hpcperf.model.shapes import MISSING, Array
+from hpcperf.readers.caliper.records import Attribute, Records, Stack
+from hpcperf.readers.source import Source
+
+MAX_LINE_BYTES = 16 << 20
+# Every stream starts with these nodes, unwritten: the types, and the attributes that describe attributes.
+_NAME, _TYPE, _PROPERTIES = 8, 9, 10
+_TYPES = {0: "usr", 1: "int", 2: "uint", 3: "string", 4: "addr", 5: "double", 6: "bool", 7: "type", 11: "ptr"}
+_BUILT_IN = {_NAME: "cali.attribute.name", _TYPE: "cali.attribute.type", _PROPERTIES: "cali.attribute.prop"}
+_HIDDEN, _NESTED, _GLOBAL, _AGGREGATABLE = 128, 256, 512, 2048  # from cali_types.h
+_FIELD = re.compile(r"((?:[^\\,=]|\\.)*+)([,=]|\Z)", re.DOTALL)
+
+
+def _unescape(text: str) -> str:
+    return re.sub(r"\\(.)", lambda m: "\n" if m[1] == "n" else m[1], text, flags=re.DOTALL) if "\\" in text else text
+
+
+def _entries(line: str) -> dict[str, list[str]]:
+    entries, current = {}, []
+    for text, separator in _FIELD.findall(line):
+        current.append(_unescape(text))
+        if separator != "=":
+            entries[current[0]], current = current[1:], []
+    return entries
+
+
+class CaliStream:
+    def __init__(self, source: Source) -> None:
+        self.attributes: dict[str, Attribute] = {}
+        self.globals: dict[str, str] = {}
+        self._source = source
+        self._nodes: dict[int, tuple[int, str, int | None]] = {n: (_TYPE, name, None) for n, name in _TYPES.items()}
+        self._nodes |= {node: (_NAME, name, None) for node, name in _BUILT_IN.items()}
+        self._by_id = {node: Attribute(name) for node, name in _BUILT_IN.items()}
+        self._stacks: dict[bytes, Stack] = {}
+        self._lines_before = 0
+
+    def _error(self, cause: str, line: int) -> HpcperfError:
+        return self._source.error(cause, f"line {self._lines_before + line + 1:,}")
+
+    def batches(self) -> Iterator[Records]:
+        rest = b""
+        with self._source.open() as file:
+            text = file.read(max(setting("batch-bytes"), 3)).removeprefix(codecs.BOM_UTF8)
+            while text:
+                if len(rest) > MAX_LINE_BYTES:
+                    raise self._error(f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB.", 0)
+                rest = yield from self._scan(rest + text)
+                text = file.read(max(setting("batch-bytes"), len(rest)))
+        if rest.strip() and not rest.startswith(b"__rec=globals,"):
+            raise self._error("the file is cut off in mid-line. Copy it again, or check that the run finished.", 0)
+        yield from self._scan(rest + b"\n")
+
+    def _scan(self, text: bytes) -> Generator[Records, None, bytes]:
+        """Yield the snapshots of the whole lines, and give back the rest."""
+        data = np.frombuffer(text, np.uint8)
+        lines = np.empty((text.count(b"\n"), 9), np.int64)
+        starts, stops = np.empty((2, text.count(b"=")), np.int64)
+        count, done = scan.scan_lines(data, lines, starts, stops)
+        is_snapshot = lines[:count, scan.IS_SNAPSHOT] == 1
+        for line in np.flatnonzero(~is_snapshot).tolist():
+            self._define(text[lines[line, scan.START] : lines[line, scan.STOP]].decode("utf-8", "replace"), line)
+        if is_snapshot.any():
+            yield self._records(data, lines, np.flatnonzero(is_snapshot), starts, stops)
+        self._lines_before += count
+        return text[done:]
+
+    def _define(self, text: str, line: int) -> None:
+        if not text.strip():
+            return
+        entries = _entries(text.removesuffix("\r"))
+        try:
+            if entries["__rec"] == ["node"]:
+                node, attribute = int(entries["id"][0]), int(entries["attr"][0])
+                parent = int(entries["parent"][0]) if "parent" in entries else None
+                if attribute not in self._by_id or (parent is not None and parent not in self._nodes):
+                    raise self._error("it refers to a node that no earlier line defines. Are lines missing?", line)
+                definition = attribute, "=".join(entries.get("data", [])), parent
+                if self._nodes.setdefault(node, definition) != definition:
+                    raise self._error(f"node {node} is defined twice. Import joined files one by one.", line)
+                if attribute == _NAME:
+                    self._define_attribute(node)
+            elif entries["__rec"] == ["globals"]:
+                names = (self._by_id[int(attribute)].name for attribute in entries.get("attr", []))
+                self.globals |= dict(pair for ref in entries.get("ref", []) for pair in self._chain(int(ref)))
+                self.globals |= dict(zip(names, entries.get("data", []), strict=True))
+        except HpcperfError:
+            raise
+        except (KeyError, ValueError, IndexError):
+            raise self._error(f"{text[:40]!r} is not a Caliper record.", line) from None
+
+    def _chain(self, node: int | None) -> Stack:
+        pairs = []
+        while node is not None:
+            attribute, value, node = self._nodes[node]
+            pairs.append((self._by_id[attribute].name, value))
+        return tuple(reversed(pairs))
+
+    def _define_attribute(self, node: int) -> None:
+        described = dict(self._chain(node))
+        name, properties = described[_BUILT_IN[_NAME]], int(described.get(_BUILT_IN[_PROPERTIES], 0))
+        self._by_id[node] = self.attributes[name] = Attribute(
+            name,
+            described.get(_BUILT_IN[_TYPE], "string"),
+            nested=bool(properties & _NESTED),
+            is_global=bool(properties & _GLOBAL),
+            hidden=bool(properties & _HIDDEN),
+            aggregatable=bool(properties & _AGGREGATABLE) or described.get("class.aggregatable") == "true",
+            is_iteration=described.get("class.iteration") == "true",
+            unit=described.get("attribute.unit") or described.get("time.unit", ""),
+            alias=described.get("attribute.alias", ""),
+        )
+
+    def _stack(self, refs: bytes, line: int) -> Stack:
+        if refs not in self._stacks:
+            try:
+                self._stacks[refs] = tuple(pair for ref in refs.split(b"=") if ref for pair in self._chain(int(ref)))
+            except (KeyError, ValueError):
+                raise self._error(
+                    "it refers to a node that no earlier line defines. Are lines missing?", line
+                ) from None
+        return self._stacks[refs]
+
+    def _records(self, data: Array, lines: Array, numbers: Array, starts: Array, stops: Array) -> Records:
+        lines = lines[numbers]
+        codes, refs, first = distinct_fields(data, lines[:, scan.REF_START], lines[:, scan.REF_STOP])
+        records = Records(codes, [self._stack(ref, numbers[row]) for ref, row in zip(refs, first, strict=True)])
+        codes, layouts, first = distinct_fields(data, lines[:, scan.ATTR_START], lines[:, scan.ATTR_STOP])
+        try:
+            listed = [[self._by_id[int(entry)] for entry in layout.split(b"=") if entry] for layout in layouts]
+        except (KeyError, ValueError):
+            known = {str(node).encode() for node in self._by_id} | {b""}
+            row = next(row for layout, row in zip(layouts, first, strict=True) if not set(layout.split(b"=")) <= known)
+            raise self._error("it names an attribute that no earlier line defines.", numbers[row]) from None
+        uneven = np.array([len(attributes) for attributes in listed])[codes] != lines[:, scan.VALUES]
+        if uneven.any():
+            raise self._error("its attributes and its values differ in number.", numbers[uneven.argmax()])
+        for attribute in dict.fromkeys(attribute for attributes in listed for attribute in attributes):
+            position = np.array([row.index(attribute) if attribute in row else -1 for row in listed])[codes]
+            rows = np.flatnonzero(position >= 0)
+            fields = lines[rows, scan.FIRST_VALUE] + position[rows]
+            if not attribute.hidden:
+                _add_values(records, attribute, rows, data, starts[fields], stops[fields])
+        return records
+
+
+def _add_values(records: Records, attribute: Attribute, rows: Array, data: Array, starts: Array, stops: Array) -> None:
+    if attribute.type in ("int", "uint", "addr", "double") and not attribute.nested:
+        if attribute.type == "double":
+            values = parse_floats(data, starts, stops)
+        elif attribute.type == "addr":
+            values = parse_hexadecimal(data, starts, stops)
+        else:
+            values = parse_scaled(data, starts, stops, 0)[0]
+        records.numbers[attribute.name] = np.full(len(records), np.nan if attribute.type == "double" else MISSING)
+        records.numbers[attribute.name][rows] = values
+    else:
+        codes, texts, _ = distinct_fields(data, starts, stops)
+        everywhere = np.full(len(records), -1, np.int32)
+        everywhere[rows] = codes
+        records.extend(everywhere, [((attribute.name, _unescape(text.decode("utf-8", "replace"))),) for text in texts])

@@ -1,0 +1,74 @@
+"""What a segment says about itself. It is kept in the attributes of the segment's Zarr group."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from hpcperf.model.contexts import Frame
+from hpcperf.model.metrics import Metric
+from hpcperf.model.notes import Note
+from hpcperf.model.shapes import Location, SeriesInfo, Shape
+from hpcperf.model.times import Clock
+
+FORMAT_VERSION = 1
+
+
+class ColumnInfo(Struct, omit_defaults=True):
+    array: str
+    dtype: str
+    metric: Metric | None = None
+    is_text: bool = False  # if so it holds codes, and the array `<array>.labels` holds their texts
+
+
+class BlockIndex(Struct, omit_defaults=True):
+    """A block is a range of rows of one track within one chunk, in time order. These lists have one entry a block."""
+
+    track: list[int] = []
+    start: list[int] = []
+    stop: list[int] = []
+    first: list[int] = []  # times
+    last: list[int] = []
+    first_iteration: list[int] = []  # least and greatest, if the table has iterations
+    last_iteration: list[int] = []
+
+
+class TableInfo(Struct):
+    """Its columns, rows and chunk length give the list of files that must exist."""
+
+    rows: int
+    chunk_rows: int
+    columns: dict[str, ColumnInfo]
+    blocks: BlockIndex
+
+
+class PartInfo(Struct, omit_defaults=True):
+    name: str
+    source: int
+    clock: Clock
+    is_trace: bool
+    shift: int = 0  # added to every time on reading
+    frames: list[Frame] = []
+    locations: list[Location] = []
+    series: list[SeriesInfo] = []
+    tables: dict[Shape, TableInfo] = {}
+    notes: list[Note] = []
+    metadata: dict[str, str] = {}
+
+
+class SourceInfo(Struct):
+    name: str
+    path: str  # absolute; empty for a data frame
+    sha256: str
+    format: str
+
+
+class Manifest(Struct, omit_defaults=True):
+    version: int
+    created: int  # Unix nanoseconds; orders the imports
+    software: str
+    run: str | None = None
+    options: dict[str, Any] = {}
+    sources: list[SourceInfo] = []
+    parts: list[PartInfo] = []
+    #: The sources that this segment supersedes, as (segment, index of the source in it).
+    removes: list[tuple[str, int]] = []

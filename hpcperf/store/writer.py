@@ -1,0 +1,83 @@
+"""Writes one table of a part: columns as Zarr arrays, and the index of its blocks."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from hpcperf.model.settings import setting
+from hpcperf.model.shapes import MISSING, NONE, Columns, concatenate, take
+from hpcperf.store.chunks import TEXT, describe_array, describe_group, write_chunk
+from hpcperf.store.manifest import BlockIndex, ColumnInfo, TableInfo
+
+
+def write_table(folder: Path, batches: Iterable[tuple[int, Columns]]) -> TableInfo:
+    """Write batches that have the same columns and come by track, each track in time order."""
+    table = TableInfo(0, setting("chunk-rows"), {}, BlockIndex())
+    pending: list[Columns] = []
+    describe_group(folder)
+    for track, batch in batches:
+        if not table.columns:
+            table.columns = _create_columns(folder, batch)
+        done, rows = 0, len(next(iter(batch.values())))
+        while done < rows:
+            size = min(rows - done, table.chunk_rows - table.rows % table.chunk_rows)
+            pending.append(take(batch, slice(done, done + size)))
+            _index(table, track, pending[-1], size)
+            done, table.rows = done + size, table.rows + size
+            if table.rows % table.chunk_rows == 0:
+                _flush(folder, table, pending)
+    table.chunk_rows = min(table.chunk_rows, table.rows)
+    if pending:
+        _flush(folder, table, pending)
+    for name, column in table.columns.items():
+        describe_array(
+            folder / column.array, column.dtype, {"row": table.rows}, [table.chunk_rows], {"long_name": name}
+        )
+    return table
+
+
+def write_labels(folder: Path, column: ColumnInfo, labels: list[str]) -> None:
+    """The texts that a column's codes stand for. The last is for code -1, which stands for none."""
+    array, texts = folder / f"{column.array}.labels", np.array([*labels, NONE], object)
+    array.mkdir()
+    write_chunk(array, 0, texts, len(texts))
+    describe_array(array, TEXT, {f"{column.array}.code": len(texts)}, [len(texts)], {})
+    column.is_text = True
+
+
+def _create_columns(folder: Path, batch: Columns) -> dict[str, ColumnInfo]:
+    columns = {}
+    for index, (name, values) in enumerate(batch.items()):
+        # A name from a user's file must not choose a path, nor differ from another by case alone.
+        safe = re.fullmatch(r"[a-z][a-z0-9_]{0,60}", name) and name != "row"
+        columns[name] = ColumnInfo(name if safe else f"column-{index}", values.dtype.name)
+        (folder / columns[name].array).mkdir()
+    return columns
+
+
+def _index(table: TableInfo, track: int, rows: Columns, size: int) -> None:
+    if "time" not in rows:
+        return
+    blocks = table.blocks
+    continues = bool(blocks.track) and blocks.track[-1] == track and table.rows % table.chunk_rows != 0
+    if continues:
+        del blocks.stop[-1], blocks.last[-1]
+    else:
+        blocks.track.append(track)
+        blocks.start.append(table.rows)
+        blocks.first.append(int(rows["time"][0]))
+    blocks.stop.append(table.rows + size)
+    blocks.last.append(int(rows["time"][-1]))
+    if "iteration" in rows and rows["iteration"].dtype.name == "int64":
+        iterations = rows["iteration"][rows["iteration"] != MISSING]
+        least, greatest = int(iterations.min(initial=-(MISSING + 1))), int(iterations.max(initial=MISSING))
+        blocks.first_iteration.append(min(least, blocks.first_iteration.pop()) if continues else least)
+        blocks.last_iteration.append(max(greatest, blocks.last_iteration.pop()) if continues else greatest)
+
+
+def _flush(folder: Path, table: TableInfo, pending: list[Columns]) -> None:
+    for name, values in concatenate(pending).items():
+        write_chunk(folder / table.columns[name].array, (table.rows - 1) // table.chunk_rows, values, table.chunk_rows)
+    pending.clear()
