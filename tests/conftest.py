@@ -1,0 +1,35 @@
+import itertools
+from pathlib import Path
+
+import pytest
+
+import hpcperf
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Real files from other projects, which are kept beside the checkout and not in it."""
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the real data files (../shared/data) are not here")
+    return SHARED_DATA
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Write a file of the given text, and give its path."""
+
+    def write_file(name, text):
+        path = tmp_path / name
+        path.write_text(text, encoding="utf-8")
+        return path
+
+    return write_file
+
+
+@pytest.fixture
+def ingest(tmp_path):
+    """Import into a new store each time."""
+    numbers = itertools.count()
+    return lambda *paths, **options: hpcperf.ingest(tmp_path / f"store-{next(numbers)}.zarr", *paths, **options)
