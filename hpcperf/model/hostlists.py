@@ -8,6 +8,7 @@ from hpcperf.model.errors import HpcperfError
 
 MAX_HOSTS = 1_000_000
 _ENTRY = re.compile(r"(?:[^\[\],\s]|\[[^\[\]]*\])+")
+_ONE_BRACKET = re.compile(r"[^\[\],\s]*\[([^\[\]]*)\][^\[\],\s]*")
 _RANGE = re.compile(r"\s*(\d{1,12})(?:-(\d{1,12}))?\s*")
 
 
@@ -27,6 +28,16 @@ def expand_hosts(text: str) -> list[str]:
         choices[1::2] = [[f"{n:0{width}d}" for numbers, width in found for n in numbers] for found in ranges]
         hosts += map("".join, itertools.product(*choices))
     return list(dict.fromkeys(hosts))
+
+
+def count_hosts(text: str) -> int:
+    """`len(expand_hosts(text))`, without spelling out the names in the usual list: one bracket of rising ranges."""
+    if match := _ONE_BRACKET.fullmatch(text):
+        ranges = [numbers for numbers, _ in _ranges(match[1], text)]
+        count = sum(map(len, ranges))
+        if count <= MAX_HOSTS and all(one.stop <= other.start for one, other in itertools.pairwise(ranges)):
+            return count
+    return len(expand_hosts(text))
 
 
 def _ranges(inside: str, text: str) -> list[tuple[range, int]]:

@@ -1,21 +1,23 @@
 """The formats that hpcperf reads, and telling them apart by content."""
 
 from hpcperf.model.errors import HpcperfError, nearest
-from hpcperf.readers import tables
+from hpcperf.readers import schedulers, tables
 from hpcperf.readers.caliper import CALIPER, CALIPER_JSON
 from hpcperf.readers.otf2 import OTF2
 from hpcperf.readers.source import Format, Source
 from hpcperf.readers.trace_events import TRACE_EVENTS
 
+_TABLE = schedulers.unless_sacct(tables.TABLE)
 #: Tried in this order. A plain table can look like anything, so it comes last.
-RECOGNISED = [OTF2, CALIPER, CALIPER_JSON, TRACE_EVENTS, tables.TABLE]
-TABLE_FORMATS = [tables.SERIES, tables.INTERVALS, tables.SAMPLES, tables.TABLE]
+RECOGNISED = [OTF2, CALIPER, CALIPER_JSON, TRACE_EVENTS, *schedulers.FORMATS, _TABLE]
+TABLE_FORMATS = [tables.SERIES, tables.INTERVALS, tables.SAMPLES, _TABLE]
 _BY_NAME = {entry.name: entry for entry in RECOGNISED + TABLE_FORMATS}
 _OTHER_NAMES = {
     "cali": "caliper",
     "json-split": "caliper-json-split",
     "chrome": "trace-event",
     "chrome-trace": "trace-event",
+    "slurm": "sacct",
     "csv": "table",
     "tsv": "table",
     "parquet": "table",
@@ -32,7 +34,7 @@ def format_named(name: str) -> Format:
 
 def recognise(source: Source) -> Format | None:
     if source.path is None:
-        return tables.TABLE
+        return _TABLE
     head = source.head()
     return next((entry for entry in RECOGNISED if head.strip() and entry.recognises(head)), None)
 

@@ -1,0 +1,84 @@
+"""A log's lines in batches, and the count of those that cannot be read."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hpcperf.model.settings import setting
+from hpcperf.model.shapes import Array
+from hpcperf.readers.part import Part
+from hpcperf.readers.source import Source
+from hpcperf.readers.tables.cells import Cells, to_numpy
+from hpcperf.readers.tables.lines import open_lines
+
+#: A PBS record names every core of its job.
+LONGEST_LINE = 64 << 20
+
+
+class Lines(NamedTuple):
+    texts: Cells
+    numbers: Array
+
+    def where(self, rows: Array) -> "Lines":
+        return self if rows.all() else Lines(self.texts.filter(rows), self.numbers[rows])
+
+
+def line_batches(source: Source, skipped: int = 0, characters: int = 0) -> Iterator[Lines]:
+    """The lines that are not empty. A byte that is not UTF-8 becomes `?`: schedulers log whatever users type."""
+    first = 1
+    with open_lines(source) as text:
+        while block := text.read(characters or setting("batch-bytes")):
+            rest = "" if block.endswith("\n") else text.readline(LONGEST_LINE)
+            if len(rest) == LONGEST_LINE:
+                cause = f"the line is longer than the limit of {LONGEST_LINE:,} characters. Is this a scheduler's log?"
+                raise source.error(cause, f"line {first + block.count(chr(10))}")
+            data = (block + rest).removesuffix("\n").encode(errors="replace")
+            texts = pc.split_pattern(pa.array([data], pa.string()), "\n").flatten()
+            lines = Lines(texts, np.arange(first, first + len(texts)))
+            first += len(texts)
+            lines = lines.where((lines.numbers > skipped) & to_numpy(pc.not_equal(pc.utf8_trim_whitespace(texts), "")))
+            if len(lines.numbers):
+                yield lines
+
+
+def columns_of(rows: Cells, width: int) -> list[Cells]:
+    """The first `width` cells of lists that all have as many or more."""
+    return [pc.list_element(rows, column) for column in range(width)]
+
+
+class Faults:
+    """Counts bad lines and cells. `remedy` is for a file that is mostly bad."""
+
+    def __init__(self, part: Part, remedy: str) -> None:
+        self._part, self._remedy = part, remedy
+        self.good = 0
+        #: By cause: how many, and the first one's line.
+        self._causes: dict[str, tuple[int, int]] = {}
+
+    def drop(self, lines: Array, cause: str) -> None:
+        if len(lines):
+            count, first = self._causes.get(cause, (0, int(lines[0])))
+            self._causes[cause] = count + len(lines), min(first, int(lines.min()))
+
+    def keep(self, kept: Array, bad: Array, lines: Array, cause: str) -> Array:
+        """`kept` less the `bad` rows. A line is counted for its first fault only."""
+        self.drop(lines[kept & bad], cause)
+        return np.asarray(kept & ~bad)
+
+    def report(self) -> None:
+        bad = sum(count for count, _ in self._causes.values())
+        if bad > self.good:
+            cause, (_, line) = max(self._causes.items(), key=lambda item: (item[1][0], -item[1][1]))
+            counts = f"{bad:,} of {bad + self.good:,} lines cannot be read, this one because {cause}"
+            raise self._part.source.error(f"{counts}. {self._remedy}", f"line {line}")
+        if not self.good:
+            raise self._part.source.error("it holds no jobs. Check the period that it covers.", "end of file")
+        for cause, (count, line) in sorted(self._causes.items()):
+            self._part.note("dropped", f"A line was left out because {cause}", count, first_at(self._part, [line]))
+
+
+def first_at(part: Part, lines: Array | list[int]) -> str:
+    return f"first at line {lines[0]} of {part.source.name}" if len(lines) else ""
