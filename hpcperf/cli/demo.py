@@ -1,3 +1,5 @@
+import shlex
+
 import click
 
 import hpcperf
@@ -12,10 +14,10 @@ def demo(folder: str, no_serve: bool) -> None:
     with progress("Making the demo (the first run also compiles)"):
         store, answers = hpcperf.demo(folder)
     click.echo(
-        "Run 'stencil' and the nodes' power and temperature are SIMULATED. "
-        "Run 'lammps' is a real trace of LAMMPS on four ranks."
+        "SIMULATED: run 'stencil', the jobs, and all power and temperatures.\n"
+        "REAL: run 'lammps', a trace of LAMMPS on four ranks."
     )
     for question, result in answers.items():
-        click.secho(f"\n{question}?", bold=True)
+        click.secho(f"\n{question[0].upper()}{question[1:]}?", bold=True)
         show(result, "table")
-    click.echo(f'\nAsk your own: hpcperf ask {printable(str(store.path))} "top 3 phases by cache misses"')
+    click.echo(f'\nAsk your own: hpcperf ask {printable(shlex.quote(str(store.path)))} "top 3 phases by cache misses"')

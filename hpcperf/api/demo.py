@@ -1,0 +1,46 @@
+"""The demo: a simulated machine and a real trace, imported as any user's files would be."""
+
+import os
+from pathlib import Path
+
+import hpcperf.simulate
+from hpcperf.api.functions import ingest
+from hpcperf.api.handle import Store
+from hpcperf.model.errors import HpcperfError
+from hpcperf.model.result import Result
+from hpcperf.simulate.delivery import RECORD
+from hpcperf.simulate.machine import simulate_machine
+
+_LAMMPS = Path(hpcperf.simulate.__file__).with_name("lammps") / "eztrace_log.otf2"
+
+QUESTIONS = (
+    "how much time did each phase take in run stencil",
+    "how many cache misses occurred during phase solve",
+    "how much energy did each phase use in run stencil",
+    "how much did the temperature increase during run stencil",
+    "top 5 regions by time in run lammps",
+)
+
+
+def demo(folder: str | os.PathLike[str] = "hpcperf-demo") -> tuple[Store, dict[str, Result]]:
+    """Fill the store `demo.zarr` in a folder, and answer some questions on it. Needs no data or network.
+
+    Run `lammps` is a real trace of LAMMPS on four ranks. Everything else is simulated: run `stencil`, the jobs, and
+    all power and temperatures. The simulator's files are kept in `machine`, beside the store.
+
+    Returns
+    -------
+    The store, and the answer to each question.
+    """
+    root = Path(folder).expanduser()
+    path, files = root / "demo.zarr", root / "machine"
+    if root.exists() and not root.is_dir():
+        raise HpcperfError(f"{root} is a file. Name a folder for the demo.")
+    if path.exists() and not (files / RECORD).exists():
+        raise HpcperfError(f"{path} was not made by the demo, and was left alone. Name another folder.")
+    machine = simulate_machine(files)
+    # With `replace`, a store that an earlier version's demo filled is brought up to date.
+    store = ingest(path, machine.trace, run="stencil", set={"data": "simulated"}, replace=True)
+    ingest(store, machine.nodes, replace=True)
+    ingest(store, _LAMMPS, run="lammps", set={"data": "real"}, replace=True)
+    return store, {question: store.ask(question) for question in QUESTIONS}
