@@ -18,6 +18,8 @@ _OTHER_NAMES = {
     "chrome": "trace-event",
     "chrome-trace": "trace-event",
     "slurm": "sacct",
+    "sge": "gridengine",
+    "torque": "pbs",
     "csv": "table",
     "tsv": "table",
     "parquet": "table",

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
-import pyarrow.compute as pc
 from msgspec import structs
 
 from hpcperf.model.errors import HpcperfError
@@ -12,7 +11,7 @@ from hpcperf.model.hostlists import count_hosts
 from hpcperf.model.jobs import MOMENTS, NUMBERS, TEXTS
 from hpcperf.model.metrics import Kind, Metric
 from hpcperf.model.shapes import MISSING, Array, Columns, Shape
-from hpcperf.model.times import Clock
+from hpcperf.model.times import SECOND, Clock
 from hpcperf.readers.part import Part
 from hpcperf.readers.schedulers.lines import first_at
 from hpcperf.readers.schedulers.values import first_known, seconds_between
@@ -34,6 +33,7 @@ class Records:
     #: The source's further columns, under their own names.
     other_texts: dict[str, Cells] = field(default_factory=dict)
     other_numbers: dict[Metric, Array] = field(default_factory=dict)
+    attempts: Array | None = None
 
     def number(self, name: str) -> Array:
         return self.numbers.get(name, np.full(len(self.lines), np.nan))
@@ -45,8 +45,7 @@ class Records:
         """Keep these runs from being taken for older copies of another run of their job."""
         marked = rows & (self.moment("start") != MISSING)
         if marked.any():
-            stamps = np.datetime_as_string(self.moments["start"][marked].view("M8[ns]"), "s", "UTC")
-            self.texts[ATTEMPT] = pc.replace_with_mask(pc.if_else(marked, "", ""), marked, stamps.tolist())
+            self.attempts = np.where(marked, self.moments["start"] // SECOND, MISSING)
 
 
 @lru_cache(1 << 14)
@@ -95,6 +94,8 @@ def _store(part: Part, shape: Shape, records: Records, rows: Array) -> None:
             columns |= _labels(part, shape, name, cells.take(rows))
     for name, moments in records.moments.items():
         columns[name] = moments[rows]
+    if records.attempts is not None:
+        columns[part.value_column(shape, serial(ATTEMPT))] = records.attempts[rows]
     for name, values in records.numbers.items():
         columns[part.value_column(shape, NUMBERS[name])] = _typed(NUMBERS[name], values[rows])
     for name, cells in records.other_texts.items():

@@ -1,6 +1,7 @@
 """Slurm's accounting: what the cells of sacct's rows mean, however they were laid out."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
@@ -15,7 +16,9 @@ from hpcperf.readers.schedulers import values
 from hpcperf.readers.schedulers.lines import Faults, first_at
 from hpcperf.readers.schedulers.records import Records, amount, host_counts, peak, serial, store
 from hpcperf.readers.schedulers.sacct_fields import FIELDS, STATES, Holds, field_named
+from hpcperf.readers.schedulers.sacct_header import is_json
 from hpcperf.readers.schedulers.sacct_ids import RUNS_AGAIN, Ids, id_column, read_ids
+from hpcperf.readers.schedulers.sacct_json import open_json
 from hpcperf.readers.schedulers.sacct_text import CUT, open_text
 from hpcperf.readers.schedulers.sacct_times import Moments, StampReader, settle
 from hpcperf.readers.schedulers.values import first_known, is_one_of, parse, per_distinct
@@ -47,7 +50,7 @@ _MOST_STEPS_HELD = 1 << 20
 
 
 def read(part: Part) -> None:
-    table = open_text(part)
+    table = open_json(part) if is_json(part.source.head()) else open_text(part)
     reader = _Reader(part, table)
     for batch in _whole_jobs(table, reader.faults):
         reader.add(batch)
@@ -108,7 +111,7 @@ class _Reader:
         self._add_moments(records, cells, ids)
         self._add_from_steps(records, ids)
         if "state" in records.texts and "submit" not in records.moments:  # a requeue gives a new submit time
-            records.mark_attempts(is_one_of(records.texts["state"], RUNS_AGAIN))
+            self._mark_attempts(records, ids)
         self.faults.good += int(self._kept.sum())
         store(self._part, records, self._kept, ids.are_steps)
 
@@ -246,6 +249,21 @@ class _Reader:
             off_by_an_hour = np.abs(values.seconds_between(starts, ends) - span) == 3600
             text = "Elapsed is just an hour from End less Start, as when the clocks change; check --tz"
             self._note(off_by_an_hour & ~ids.are_steps, text, assumed=True)
+
+    def _mark_attempts(self, records: Records, ids: Ids) -> None:
+        """Number a job's earlier runs, and their steps, by their start or else by their place in the dump."""
+        jobs = np.where(ids.parents >= 0, ids.parents, np.arange(len(ids.parents)))
+        earlier = is_one_of(records.texts["state"], RUNS_AGAIN) & ~ids.are_steps
+        if "start" in records.moments:
+            records.mark_attempts(earlier)
+        elif earlier.any():
+            runs: Counter[str] = Counter()
+            records.attempts = np.full(len(jobs), MISSING)
+            for row, job in zip(np.flatnonzero(earlier), ids.job.filter(earlier).to_pylist(), strict=True):
+                runs[job] += 1
+                records.attempts[row] = runs[job]
+        if records.attempts is not None:
+            records.attempts = records.attempts[jobs]
 
     def _add_from_steps(self, records: Records, ids: Ids) -> None:
         """What Slurm records for steps only."""

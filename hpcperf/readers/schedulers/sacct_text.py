@@ -34,6 +34,8 @@ _DECORATION = r'^[-=+_|,;:"\s]*$|^\x{feff}?"?#|^```'
 _WIDTHS = {"JobID": 12, "JobIDRaw": 12, "NodeList": 15, "ConsumedEnergy": 14, "ConsumedEnergyRaw": 17}
 _WIDTHS |= dict.fromkeys(["Submit", "Eligible", "Start", "End"], 19) | {"User": 9, "Group": 9, "UID": 6, "GID": 6}
 _WIDTHS |= dict.fromkeys(["ExitCode", "NNodes", "NTasks", "ReqCPUS", "ReqNodes"], 8)
+_WIDTHS |= {"Comment": 14, "Reason": 22, "Reservation": 20, "WorkDir": 20, "DerivedExitCode": 15, "Constraints": 19}
+_WIDTHS |= dict.fromkeys(["MaxDiskRead", "MaxDiskWrite"], 12) | dict.fromkeys(["AveDiskRead", "AveDiskWrite"], 14)
 _NUMBER = r"|[\d.]+[A-Z]?"
 _TIME = r"|\d[-+\d:./TZ ]*|Unknown|None|UNLIMITED|INVALID|Partition_Limit"
 #: What a cell may look like, to find where surplus delimiters belong.
