@@ -4,6 +4,7 @@ import datetime as dt
 import uuid
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import dask.array as da
@@ -12,13 +13,16 @@ import xarray as xr
 
 from hpcperf.model.contexts import CONTEXT_KEYS
 from hpcperf.model.errors import HpcperfError, listing, nearest
+from hpcperf.model.jobs import MOMENTS
 from hpcperf.model.shapes import MISSING, NONE, Array, Shape, as_floats, missing_value
 from hpcperf.model.times import Clock, format_duration, parse_duration
+from hpcperf.model.units import answer_unit
 from hpcperf.query.aggregates import aggregate
 from hpcperf.query.cube import Grid, time_coordinate
 from hpcperf.query.scope import Scope
 from hpcperf.query.states import block_locations, block_ranges, states_at, unplaced
 from hpcperf.store.catalog import Catalog
+from hpcperf.store.records import Records
 from hpcperf.store.runs import LOCATION_KEYS, Run, RunTable
 from hpcperf.store.series import Series
 from hpcperf.store.tables import ChunkReader
@@ -32,13 +36,13 @@ def _lazy(tasks: list[Callable[[], Array]], chunks: tuple[tuple[int, ...], ...],
     """An array whose chunks follow each other along its last dimension."""
     name = f"hpcperf-{uuid.uuid4().hex}"
     graph = {(name, *[0] * (len(chunks) - 1), index): (task,) for index, task in enumerate(tasks)}
-    return da.Array(graph, name, chunks, meta=np.empty([0] * len(chunks), dtype))  # type: ignore[attr-defined]
+    return da.Array(graph, name, chunks, meta=np.empty([0] * len(chunks), dtype))
 
 
 def grid_array(grid: Grid, step: str | dt.timedelta | None) -> xr.DataArray:
     shape = [len(values) for values in grid.coordinates.values()]
     length = grid.step_for(_DEFAULT_BINS * int(np.prod(shape))) if step is None else parse_duration(step)
-    if length <= 0 or int(np.diff(grid.bins(length))[0]) > MAX_BINS:
+    if length <= 0 or grid.length(length) > MAX_BINS:
         raise HpcperfError(
             f"A step of {step} gives more than {MAX_BINS:,} bins of time, the limit. Choose a longer one."
         )
@@ -47,7 +51,7 @@ def grid_array(grid: Grid, step: str | dt.timedelta | None) -> xr.DataArray:
     scope = Scope(grid.catalog, grid.window(length, first, stop), plan_only=True)
     unit = aggregate(scope, grid.call(grid.function), grid.keys(length)).unit
     edges = [*range(first, stop, max(_CHUNK_CELLS // max(int(np.prod(shape)), 1), 1)), stop]
-    tasks = [partial(grid.values, length, low, high) for low, high in zip(edges, edges[1:], strict=False)]
+    tasks = [partial(grid.values, length, low, high) for low, high in pairwise(edges)]
     data = _lazy(list(tasks), (*((size,) for size in shape), tuple(np.diff(edges).tolist())), float)
     coordinates: dict[str, Any] = grid.coordinates | {"time": time_coordinate(grid, length)}
     if grid.run and "rank" in coordinates:
@@ -62,8 +66,12 @@ def grid_array(grid: Grid, step: str | dt.timedelta | None) -> xr.DataArray:
 def shape_dataset(catalog: Catalog, shape: str, run: Run | None) -> xr.Dataset:
     if shape == "series":
         return _series_dataset([s for s in catalog.series if run is None or s.run in (run, None)])
+    if shape in ("jobs", "steps"):
+        return _records_dataset(catalog.jobs if shape == "jobs" else catalog.steps)
     if shape not in (*_RUN_SHAPES, "contexts") or run is None:
-        raise HpcperfError(f"There is no shape {shape!r}. {nearest(shape, (*_RUN_SHAPES, 'contexts', 'series'))}")
+        raise HpcperfError(
+            f"There is no shape {shape!r}. {nearest(shape, (*_RUN_SHAPES, 'contexts', 'series', 'jobs', 'steps'))}"
+        )
     contexts = {
         key: ("context_id", run.context_values(key))
         for key in (*CONTEXT_KEYS, *sorted(run.attributes - set(CONTEXT_KEYS)))
@@ -86,6 +94,24 @@ def shape_dataset(catalog: Catalog, shape: str, run: Run | None) -> xr.Dataset:
         held = listing(known for known in _RUN_SHAPES if run.has(known))
         raise HpcperfError(f"Run {run.name} has no {shape}. It has: {held or 'series only'}.")
     return _table_dataset(run, tables)
+
+
+def _records_dataset(records: Records) -> xr.Dataset:
+    if not records.parts:
+        raise HpcperfError(f"The store holds no {records.shape}.")
+    variables = {}
+    for name in records.names:
+        dtype = object if name in records.texts else "datetime64[ns]" if name in MOMENTS else float
+        units = {"units": answer_unit(records.metrics[name].unit)} if name in records.metrics else {}
+        variables[name] = "row", _lazy([partial(_read_records, records, name)], ((len(records),),), dtype), units
+    return xr.Dataset(variables)
+
+
+def _read_records(records: Records, name: str) -> Array:
+    values = records.values(name)
+    if name in records.texts:
+        return np.asarray(records.labels(name)[values])
+    return values.view("datetime64[ns]") if name in MOMENTS else as_floats(values)
 
 
 def _table_dataset(run: Run, tables: list[RunTable]) -> xr.Dataset:

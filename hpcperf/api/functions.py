@@ -39,6 +39,7 @@ def ingest(
     phase: str | Iterable[str] = (),
     header: str | Iterable[str] = (),
     column: str | Iterable[str] | Mapping[str, str] = (),
+    site: str | os.PathLike[str] | None = None,
     set: str | Iterable[str] | Mapping[str, Any] = (),
     replace: bool = False,
 ) -> Store:
@@ -64,6 +65,8 @@ def ingest(
         The column names of a table that has none.
     column
         What source columns mean, as `SOURCE=MEANING` or a mapping.
+    site
+        A site file, which replaces the store's earlier one. It can be given with no `paths`.
     set
         Metadata of the run, as `KEY=VALUE` or a mapping. Each key can be grouped and filtered by.
     replace
@@ -75,6 +78,7 @@ def ingest(
     """
     from hpcperf.api.overview import describe_import
     from hpcperf.importer.ingest import import_sources
+    from hpcperf.model.site import read_site
     from hpcperf.query.cube import refresh_cubes
     from hpcperf.readers.options import Options
 
@@ -93,7 +97,9 @@ def ingest(
         set={key.strip(): value.strip() for key, _, value in metadata},
     )
     sources = [path for given in paths for path in (given if isinstance(given, list | tuple) else [given])]
-    outcome = import_sources(_root(store), sources, options, replace)
+    outcome = import_sources(
+        _root(store), sources, options, read_site(Path(site).expanduser()) if site else None, replace
+    )
     handle = store.refresh() if isinstance(store, Store) else open(store)
     if outcome.segment:
         try:

@@ -66,8 +66,9 @@ class Store:
             raise HpcperfError(
                 f"--attribution {attribution}: this version divides meters by shares. Use auto or share."
             )
+        notes: list[str] = []
         if re.match(r"\s*select\b", question, re.IGNORECASE):
-            query, notes = parse(question), []
+            query = parse(question)
         else:
             query, notes = Compiler(self._catalog).compile(question)
             notes = [f"The question was read as: {query}", *notes]
@@ -104,10 +105,12 @@ class Store:
         return grid_array(series_grid(self._catalog, metric, aggregate, self._run(run) if run else None), step)
 
     def dataset(self, shape: str, *, run: str | None = None) -> "xr.Dataset":
-        """The raw rows of `states`, `samples`, `messages`, `profiles`, `contexts` or `series`, as a lazy Dataset."""
+        """A shape's raw rows as a lazy Dataset: states, samples, messages, profiles, contexts, series, jobs, steps."""
         from hpcperf.api.arrays import shape_dataset
 
-        return shape_dataset(self._catalog, shape, None if shape == "series" and not run else self._run(run))
+        return shape_dataset(
+            self._catalog, shape, self._run(run) if run or shape not in ("series", "jobs", "steps") else None
+        )
 
     def _run(self, name: str | None) -> Run:
         if name is None and len(self.runs) != 1:

@@ -4,16 +4,19 @@ from collections import defaultdict
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from hpcperf.model.errors import HpcperfError, listing
+from hpcperf.model.jobs import MOMENTS
 from hpcperf.model.notes import merge_notes
 from hpcperf.model.result import Result
-from hpcperf.model.shapes import natural_order
+from hpcperf.model.shapes import MISSING, natural_order
 from hpcperf.model.times import SECOND, Clock, format_duration, format_stamp
 from hpcperf.model.units import answer_unit
 from hpcperf.parallel import run_all
 from hpcperf.store.catalog import Catalog
+from hpcperf.store.records import Records
 from hpcperf.store.runs import Run, StoredPart
 from hpcperf.store.series import Series
 from hpcperf.store.tables import Table
@@ -42,7 +45,7 @@ def _run_row(run: Run) -> dict[str, Any]:
     details += [f"{count:,} rows of {shape}" for shape, count in rows.items()]
     details += [f"on {listing(filter(None, run.nodes), 4)}"] * any(run.nodes)
     given = {key for part in run.parts for key in part.segment.manifest.options.get("set", {})}
-    details += [f"{key}={run.metadata[key]}" for key in sorted(given)]
+    details += [f"{key}={run.metadata[key]}" for key in sorted(given | ({"job"} if len(run.jobs) == 1 else set()))]
     clock = {Clock.UTC: "wall clock", Clock.RELATIVE: "relative clock", Clock.ORDER: "order only", None: "profile"}
     row = {
         "item": "run",
@@ -67,6 +70,18 @@ def _series_row(group: list[Series]) -> dict[str, Any]:
     return row | _range(first.clock, min(series.first for series in group), max(series.last for series in group))
 
 
+def _jobs_row(records: Records) -> dict[str, Any]:
+    times = np.concatenate([records.values(name) for name in MOMENTS])
+    times = times[times != MISSING]
+    row = {
+        "item": "log",
+        "name": records.shape,
+        "count": len(records),
+        "details": f"columns: {listing(records.names, 60)}",
+    }
+    return row | (_range(Clock.UTC, int(times.min()), int(times.max())) if len(times) else {})
+
+
 def _quality_rows(parts: list[StoredPart]) -> list[dict[str, Any]]:
     return [
         {
@@ -87,7 +102,8 @@ def describe(catalog: Catalog) -> Result:
         groups[series.metric.name.casefold(), series.unit, series.metric.kind, series.timebase].append(series)
         metrics[series.node] |= {series.metric.name} if series.readings else set()
     for node in sorted(catalog.nodes.all(), key=natural_order):
-        runs = [f"run {run.name}" for run in catalog.runs.values() if node in run.nodes]
+        runs = [f"{key} {value}" for key, value in catalog.place_of(node).items()]
+        runs += [f"run {run.name}" for run in catalog.runs.values() if node in run.nodes]
         rows.append({"item": "node", "name": node, "details": listing(runs + sorted(metrics[node]), 6)})
     rows += [_series_row(groups[key]) for key in sorted(groups)]
     recorded = {
@@ -110,6 +126,7 @@ def describe(catalog: Catalog) -> Result:
                 "details": ", ".join(details),
             }
         )
+    rows += [_jobs_row(records) for records in (catalog.jobs, catalog.steps) if records.parts]
     for segment, _, source in catalog.sources:
         run = f", in run {segment.manifest.run}" * bool(segment.manifest.run)
         rows.append(

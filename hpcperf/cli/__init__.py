@@ -1,5 +1,6 @@
 """The `hpcperf` command. Nothing heavy is imported until a command runs, so that help is quick."""
 
+import io
 import sys
 from typing import Any
 
@@ -17,6 +18,8 @@ from hpcperf.model.errors import HpcperfError
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except BrokenPipeError:

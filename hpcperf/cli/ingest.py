@@ -8,7 +8,7 @@ from hpcperf.cli.output import progress, reports, show
 
 @click.command()
 @click.argument("store")
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.argument("paths", metavar="PATH...", nargs=-1)
 @click.option("--run", metavar="NAME", help="The run that the traces are of; an existing name adds to that run.")
 @click.option(
     "--format", metavar="NAME", help="The format, if the content does not tell it. Tables: series, intervals, samples."
@@ -26,6 +26,7 @@ from hpcperf.cli.output import progress, reports, show
     multiple=True,
     help="What a column or metric is: time[UNIT], node, rank, label, skip, or NAME[UNIT]:KIND@LABEL:VALUE.",
 )
+@click.option("--site", metavar="FILE", help="The site file: racks, what sensors cover, prices. Needs no PATH.")
 @click.option("--set", metavar="KEY=VALUE", multiple=True, help="Metadata of the run.")
 @click.option("--replace", is_flag=True, help="Supersede what was imported from the same files.")
 @reports

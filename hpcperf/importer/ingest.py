@@ -1,7 +1,6 @@
 """An import from end to end: find the sources, read them in parallel, and commit one segment."""
 
 import hashlib
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,8 @@ from msgspec import structs
 from hpcperf.importer import repeats, settle
 from hpcperf.importer.inputs import Input, find_inputs
 from hpcperf.importer.parts import Written, import_part
-from hpcperf.model.errors import HpcperfError, nearest
+from hpcperf.model.errors import HpcperfError, listing, nearest
+from hpcperf.model.site import Site
 from hpcperf.parallel import run_all
 from hpcperf.readers.options import Options
 from hpcperf.store.catalog import Catalog
@@ -27,17 +27,23 @@ class Outcome:
     notes: list[str]
 
 
-def import_sources(root: Path, paths: Iterable[Any], options: Options, replace: bool) -> Outcome:
+def import_sources(root: Path, paths: list[Any], options: Options, site: Site | None, replace: bool) -> Outcome:
     notes: list[str] = []
     catalog = Catalog.open(root, may_be_new=True)
-    inputs = find_inputs(paths, options, notes)
+    inputs = find_inputs(paths, options, notes) if paths or site is None else []
     manifest = new_manifest(catalog.segments)
+    manifest.site = _changed_site(site, catalog, notes)
+    manifest.zone = options.tz or (site or catalog.site).timezone or "UTC"
     manifest.options = msgspec.json.decode(msgspec.json.encode(options))
     given = {entry.info.path for entry in inputs} - {""}
     if replace:
         manifest.removes = repeats.replaced_sources(catalog, inputs, manifest.options)
-    elif not (inputs := repeats.drop_repeats(catalog, inputs, manifest.options, notes)):
-        return Outcome(None, notes)
+    else:
+        inputs = repeats.drop_repeats(catalog, inputs, manifest.options, notes)
+    if not inputs and manifest.site is None:
+        return Outcome(None, [*notes, "Nothing changed."])
+    if manifest.zone != "UTC":
+        options = structs.replace(options, tz=manifest.zone)
     manifest.sources = [entry.info for entry in inputs]
     # The traces of one call are one run, so new files join the run of those that they come with or replace.
     repeated = given - {entry.info.path for entry in inputs}
@@ -48,21 +54,53 @@ def import_sources(root: Path, paths: Iterable[Any], options: Options, replace: 
     } - {None}
     with staging(root) as folder:
         staged = folder.absolute() / "segment"
-        _read(inputs, options, staged, manifest)
+        if inputs:
+            _read(inputs, options, staged, manifest)
         remaining = Catalog(catalog.root, [*catalog.segments, Segment(staged, structs.replace(manifest, parts=[]))])
         manifest.run = options.run or (companions.pop() if len(companions) == 1 else None)
         if not manifest.run and any(part.locations or part.is_trace for part in manifest.parts):
             manifest.run = repeats.default_run_name(remaining, manifest)
-        _settle(manifest, options, remaining)
-        if manifest.run:
-            whole = Catalog(catalog.root, [*catalog.segments, Segment(staged, manifest)])
+        if inputs:
+            _settle(manifest, options, remaining)
+        whole = Catalog(catalog.root, [*catalog.segments, Segment(staged, manifest)])
+        if manifest.run and manifest.run in whole.runs:
             repeats.refuse_double_counting(whole.runs[manifest.run])
+        notes += _unused_entries(whole) if site else []
         name = _segment_name(manifest, catalog)
         if not commit(root, staged, name, manifest):
             return Outcome(None, [*notes, "Another import has just stored the same sources. Nothing changed."])
     if manifest.removes:
         notes.append(f"Replaced {len(manifest.removes)} earlier source{'s' * (len(manifest.removes) > 1)}.")
     return Outcome(name, notes)
+
+
+def _changed_site(site: Site | None, catalog: Catalog, notes: list[str]) -> Site | None:
+    if site is None:
+        return None
+    if site == catalog.site:
+        notes.append("The store already has this site file.")
+        return None
+    notes.append("The site file is in force.")
+    zone = site.timezone or "UTC"
+    elsewhere = {
+        part.source.name: part.segment.manifest.zone
+        for part in catalog.parts
+        if part.segment.manifest.zone != zone and "tz" not in part.segment.manifest.options and not part.info.is_trace
+    }
+    if elsewhere:
+        notes.append(
+            f"Stamps without a zone in {listing(elsewhere, 4)} were read in {listing(sorted(set(elsewhere.values())))}. "
+            f"If they are in {zone}, import them again with --replace."
+        )
+    return site
+
+
+def _unused_entries(catalog: Catalog) -> list[str]:
+    series = [info for part in catalog.parts for info in part.info.series]
+    unused = [sensor.name for sensor in catalog.site.sensors if not any(map(sensor.describes, series))]
+    return [f"No series in the store is named as these sensors of the site file: {listing(unused)}."] * bool(
+        unused and series
+    )
 
 
 def _read(inputs: list[Input], options: Options, staged: Path, manifest: Manifest) -> None:
@@ -107,6 +145,6 @@ def _settle(manifest: Manifest, options: Options, remaining: Catalog) -> None:
 
 def _segment_name(manifest: Manifest, catalog: Catalog) -> str:
     """Two simultaneous imports of the same sources get one name, so only one lands. A removal frees the name."""
-    removals = [segment.name for segment in catalog.segments if segment.manifest.removes]
+    removals = [segment.name for segment in catalog.segments if segment.manifest.removes or segment.manifest.site]
     content = [(source.path, source.sha256) for source in manifest.sources], manifest.options, manifest.removes
-    return hashlib.sha256(msgspec.json.encode([content, removals])).hexdigest()[:16]
+    return hashlib.sha256(msgspec.json.encode([content, manifest.site, removals])).hexdigest()[:16]

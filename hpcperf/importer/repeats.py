@@ -23,7 +23,8 @@ def drop_repeats(catalog: Catalog, inputs: list[Input], options: dict[str, Any],
         named = {"run": segment.manifest.run} if "run" in options else {}
         stored = {key: value for key, value in segment.manifest.options.items() if key != "run"} | named
         held.setdefault(source.sha256, []).append((source.path, stored))
-    fresh, repeated = [], []
+    fresh: list[Input] = []
+    repeated: list[Input] = []
     for entry in inputs:
         earlier = [old for path, old in held.get(entry.info.sha256, []) if _is_same(path, old, entry, options)]
         if earlier and options not in earlier:
@@ -34,8 +35,7 @@ def drop_repeats(catalog: Catalog, inputs: list[Input], options: dict[str, Any],
             )
         (repeated if earlier else fresh).append(entry)
     if repeated:
-        outcome = "" if fresh else " Nothing changed."
-        notes.append(f"Already imported: {listing(entry.source.name for entry in repeated)}.{outcome}")
+        notes.append(f"Already imported: {listing(entry.source.name for entry in repeated)}.")
     return fresh
 
 
@@ -76,12 +76,12 @@ def refuse_double_counting(run: Run) -> None:
     """A thread cannot be in two places at once, and a file that has changed must not add its rows again."""
     imported: dict[str, str] = {}
     for part in run.parts:
-        if set(part.info.tables) & {"samples", "profiles"} and part.source.path:
-            if imported.setdefault(part.source.path, part.source.sha256) != part.source.sha256:
-                raise HpcperfError(
-                    f"{part.source.name} has changed since it was imported into run {run.name!r}, and its rows would "
-                    "count twice. Add --replace, or name another run with --run."
-                )
+        has_rows = set(part.info.tables) & {"samples", "profiles"} and part.source.path
+        if has_rows and imported.setdefault(part.source.path, part.source.sha256) != part.source.sha256:
+            raise HpcperfError(
+                f"{part.source.name} has changed since it was imported into run {run.name!r}, and its rows would "
+                "count twice. Add --replace, or name another run with --run."
+            )
     spans: dict[int, list[tuple[int, int, str]]] = {}
     for part in run.parts:
         if table := part.tables.get("states"):

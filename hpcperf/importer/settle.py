@@ -9,7 +9,7 @@ from msgspec import structs
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.metrics import Kind
 from hpcperf.model.notes import Note
-from hpcperf.model.shapes import Location, SeriesInfo, natural_order
+from hpcperf.model.shapes import SeriesInfo, natural_order
 from hpcperf.model.times import SECOND, Clock, format_stamp, parse_stamp
 from hpcperf.readers.options import Options
 from hpcperf.store.manifest import Manifest, PartInfo
@@ -44,7 +44,7 @@ def _process_order(process: tuple[int, str]) -> tuple[object, ...]:
 
 def assign_node(manifest: Manifest, node: str) -> None:
     """`--node` names the node of whatever names none, and renames that of an import that names just one."""
-    placed: list[Location | SeriesInfo] = [p for part in manifest.parts for p in (*part.locations, *part.series)]
+    placed = [entry for part in manifest.parts for entry in part.placed]
     named = {entry.node for entry in placed} - {""}
     if len(named) > 1 and all(entry.node for entry in placed):
         raise HpcperfError(f"--node is for sources that name no node, and these name {listing(sorted(named))}.")

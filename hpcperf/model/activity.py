@@ -5,6 +5,7 @@ import re
 COMPUTE, COMMUNICATION, SYNCHRONIZATION, IO = "compute", "communication", "synchronization", "io"
 #: A span on a device stream during which the device does no work, such as an annotation between kernels.
 INACTIVE = "inactive"
+ACTIVITIES = (COMPUTE, COMMUNICATION, SYNCHRONIZATION, IO, INACTIVE)
 
 _PATTERNS = [
     (IO, r"p?mpi_file_|h5[adfg][a-z_]+$|nc(mpi)?_(put|get|open|create|close|sync)|adios2?[_:]"),

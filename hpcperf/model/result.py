@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _SHOWN_ROWS = 60
+_DIGITS = "{:.7g}".format
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -85,13 +86,12 @@ class Result:
         return self._frame.rename(columns={name: f"{name} [{unit}]" for name, unit in self.units.items() if unit})
 
     def __repr__(self) -> str:
-        table = self._titled().to_string(index=False, max_rows=_SHOWN_ROWS)
-        return "\n".join([*[self.query] * bool(self.query), table, *(f"Note: {note}" for note in self.notes)])
+        table = self._titled().to_string(index=False, max_rows=_SHOWN_ROWS, float_format=_DIGITS)
+        return "\n".join([table, *(f"Note: {note}" for note in self.notes)])
 
     def _repr_html_(self) -> str:
-        query = f"<p><code>{html.escape(self.query)}</code></p>" if self.query else ""
         notes = "".join(f"<li>{html.escape(note)}</li>" for note in self.notes)
-        return f"{query}{self._titled().to_html(index=False, max_rows=_SHOWN_ROWS)}<ul>{notes}</ul>"
+        return f"{self._titled().to_html(index=False, max_rows=_SHOWN_ROWS, float_format=_DIGITS)}<ul>{notes}</ul>"
 
 
 def _plain(value: Any) -> Any:

@@ -2,7 +2,9 @@
 
 from typing import Literal
 
-Setting = Literal["chunk-rows", "batch-rows", "batch-bytes", "gap-steps", "result-rows", "kept-values"]
+Setting = Literal[
+    "chunk-rows", "batch-rows", "batch-bytes", "gap-steps", "result-rows", "kept-values", "baseline-seconds"
+]
 
 DEFAULTS: dict[Setting, int] = {
     "chunk-rows": 1 << 19,
@@ -11,6 +13,7 @@ DEFAULTS: dict[Setting, int] = {
     "gap-steps": 10,
     "result-rows": 10_000_000,
     "kept-values": 100_000_000,
+    "baseline-seconds": 600,
 }
 
 

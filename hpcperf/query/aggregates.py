@@ -5,17 +5,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hpcperf.model.errors import HpcperfError
+from hpcperf.model.jobs import MOMENTS
 from hpcperf.model.shapes import MISSING, Array, as_floats
 from hpcperf.query.binding import aggregates_in
 from hpcperf.query.conditions import evaluate
 from hpcperf.query.grouped import MOMENT, Grouped, empty, finish, of_values
+from hpcperf.query.job_tables import aggregate_jobs
 from hpcperf.query.reduction import Reduction
+from hpcperf.query.rows import JOB
 from hpcperf.query.scope import Scope
 from hpcperf.query.series_aggregates import aggregate_series
 from hpcperf.query.syntax import Arithmetic, Call, Duration, Literal, Name, Node
 from hpcperf.query.table_aggregates import aggregate_tables
 from hpcperf.query.values import Column, encode, group_keys, is_unattributed, join_keys
-from hpcperf.query.vocabulary import POINT_SHAPES, Measure, find_measure
+from hpcperf.query.vocabulary import POINT_SHAPES, PUE_PARTS, RECORD_SHAPES, Measure, find_measure, has_metric
 
 _LINEAR = ("sum", "inclusive", "integral", "increase")
 _QUOTIENTS = {("J", "s"): "W", ("J", "W"): "s"}
@@ -72,13 +75,16 @@ def reduction_for(scope: Scope, keys: tuple[Node, ...]) -> Reduction:
 
 def join(scope: Scope, calls: list[Call], keys: tuple[Node, ...]) -> Joined:
     results = {call: aggregate(scope, call, keys) for call in dict.fromkeys(calls)}
-    sizes = [len(result.values) for result in results.values()]
-    stacked = [join_keys([result.keys[index] for result in results.values()]) for index in range(len(keys))]
+    # Groups that have no value come last, so that they add rows and fill none.
+    pieces = [result.keys for result in results.values()] + [r.also for r in results.values() if r.also]
+    sizes = [len(result.values) for result in results.values()] + [len(also[0]) for also in pieces[len(results) :]]
+    stacked = [join_keys([piece[index] for piece in pieces]) for index in range(len(keys))]
     groups, first = group_keys(stacked, sum(sizes))
     size = len(first) if keys else 1
     columns: dict[Node, Array] = {key: values[first] for key, values in zip(keys, stacked, strict=True)}
-    units: dict[Node, str] = {key: MOMENT for key in keys if key == Name("time") or isinstance(key, Call)}
-    for (call, result), rows in zip(results.items(), np.split(groups, np.cumsum(sizes)[:-1]), strict=True):
+    moments = ("time", *(MOMENTS if scope.catalog.jobs.parts or scope.source == "steps" else ()))
+    units: dict[Node, str] = {key: MOMENT for key in keys if str(key) in moments or isinstance(key, Call)}
+    for (call, result), rows in zip(results.items(), np.split(groups, np.cumsum(sizes)[:-1]), strict=False):
         absent = 0 if result.counts else np.nan if result.values.dtype.kind == "f" else MISSING
         columns[call], units[call] = np.full(size, absent, result.values.dtype), result.unit
         columns[call][rows] = result.values
@@ -90,7 +96,7 @@ def measure_of(scope: Scope, argument: Name) -> Measure:
         return find_measure(scope, argument.text)
     if scope.source not in POINT_SHAPES:
         raise HpcperfError(
-            "count(*) needs FROM samples or FROM messages. Calls are sum(calls), and readings count(METRIC)."
+            "count(*) needs FROM jobs, steps, samples or messages. Calls are sum(calls), and readings count(METRIC)."
         )
     return replace(find_measure(scope, "time"), name=scope.source or "")
 
@@ -98,10 +104,18 @@ def measure_of(scope: Scope, argument: Name) -> Measure:
 def aggregate(scope: Scope, call: Call, keys: tuple[Node, ...]) -> Grouped:
     argument, reduction = call.arguments[0], reduction_for(scope, keys)
     if call.distinct:
+        if not scope.source and str(argument) in scope.catalog.jobs.names:
+            scope = replace(scope, source="jobs")
         inner = Call("count", (Name("*"),)) if scope.source else Call("sum", (Name("duration"),))
         return _nested(scope, Call("count", (inner,), per=(argument,)), keys)
     if call.per:
         return _nested(scope, call, keys)
+    if scope.source in RECORD_SHAPES:
+        return aggregate_jobs(scope, call, reduction)
+    if call.function == "rise" and isinstance(argument, Name):
+        return _rise(scope, call, keys)
+    if isinstance(argument, Name) and argument.text.casefold() == "pue" and not has_metric(scope.catalog, "pue"):
+        return _pue(scope, call, keys)
     if not isinstance(argument, Name):
         return _of_formula(scope, call, keys)
     if argument.text == "*" and call.function != "count":
@@ -130,6 +144,43 @@ def _nested(scope: Scope, call: Call, keys: tuple[Node, ...]) -> Grouped:
     )
 
 
+def _between_aggregates(scope: Scope, expression: Node, keys: tuple[Node, ...]) -> Grouped:
+    joined = join(scope, aggregates_in(expression), keys)
+    return Grouped([joined.columns[key] for key in keys], joined.values(expression), joined.unit(expression))
+
+
+def _pue(scope: Scope, call: Call, keys: tuple[Node, ...]) -> Grouped:
+    """The facility's energy over the IT energy, for the time in which both are measured."""
+    if call.function == "coverage":
+        return aggregate(scope, Call("coverage", (Name(PUE_PARTS[1]),)), keys)
+    if call.function != "mean":
+        raise HpcperfError(
+            f"{call}: PUE is a ratio of energies. Ask for mean(pue), or for {call.function}(mean(pue) PER time(1h))."
+        )
+    return _between_aggregates(scope, Arithmetic("/", *(Call("sum", (Name(part),)) for part in PUE_PARTS)), keys)
+
+
+def _rise(scope: Scope, call: Call, keys: tuple[Node, ...]) -> Grouped:
+    """The mean during a job or run less the mean before it, for each sensor; and then the mean of those."""
+    named = {name for node in (*keys, scope.where) if node for name in node.names()}
+    is_of_run = not scope.catalog.jobs.parts or "run" in named
+    labels = set().union(*(series.keys() for series in find_measure(scope, call.arguments[0].names().pop()).series))
+    per = (*map(Name, sorted(labels - {"rank", "thread"})), Name("run" if is_of_run else JOB))
+    difference = Arithmetic("-", Call("mean", call.arguments), Call("baseline", call.arguments))
+    inner = join(scope, aggregates_in(difference), tuple(dict.fromkeys((*keys, *per))))
+    inner = inner.take(np.flatnonzero(~is_unattributed(inner.columns[per[-1]])))
+    scope.note(
+        f"{call} is the mean during each {'run' if is_of_run else 'job'} less its baseline, averaged over the sensors."
+    )
+    partial, unit = of_values([inner.columns[key] for key in keys], inner.values(difference)), inner.unit(difference)
+    grouped = (
+        Grouped(partial.keys, finish(replace(call, function="mean"), partial), unit)
+        if len(partial)
+        else empty(len(keys), unit)
+    )
+    return replace(grouped, also=[inner.columns[key] for key in keys])
+
+
 def _of_formula(scope: Scope, call: Call, keys: tuple[Node, ...]) -> Grouped:
     """Columns of one table combine row by row. Other measures have no rows in common, so the aggregate moves inside."""
     formula = call.arguments[0]
@@ -148,9 +199,7 @@ def _of_formula(scope: Scope, call: Call, keys: tuple[Node, ...]) -> Grouped:
         return aggregate_tables(
             scope, call, replace(some, name=str(formula)), reduction_for(scope, keys), to_columns(formula)
         )
-    outside = _moved_inside(call, formula)
-    joined = join(scope, aggregates_in(outside), keys)
-    return Grouped([joined.columns[key] for key in keys], joined.values(outside), joined.unit(outside))
+    return _between_aggregates(scope, _moved_inside(call, formula), keys)
 
 
 def _moved_inside(call: Call, formula: Node) -> Node:

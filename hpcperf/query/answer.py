@@ -8,18 +8,20 @@ from hpcperf.model.errors import HpcperfError
 from hpcperf.model.notes import merge_notes
 from hpcperf.model.result import Result
 from hpcperf.model.shapes import UNATTRIBUTED, Array
+from hpcperf.model.site import TOPOLOGY_KEYS
 from hpcperf.model.units import answer_unit
 from hpcperf.query.aggregates import Joined, join, measure_of, reduction_for
 from hpcperf.query.binding import Binder, aggregates_in, is_aggregate
 from hpcperf.query.conditions import truth
 from hpcperf.query.grouped import MOMENT
+from hpcperf.query.job_tables import JobTable
 from hpcperf.query.points import ROW, plan_points
 from hpcperf.query.presentation import sort_key, to_frame
 from hpcperf.query.scope import Scope
 from hpcperf.query.syntax import Call, Name, Node, Output, Query
 from hpcperf.query.table_aggregates import tables_in_scope
 from hpcperf.query.values import is_unattributed
-from hpcperf.query.vocabulary import context_keys
+from hpcperf.query.vocabulary import HOURS, RECORD_SHAPES, WEIGHTED, context_keys
 from hpcperf.query.work import execute
 from hpcperf.store.catalog import Catalog
 
@@ -32,6 +34,7 @@ def answer(catalog: Catalog, query: Query, meter: str | None = None) -> Result:
     scope = Scope(catalog, source=query.source, meter=meter)
     bound = Binder(catalog, scope.notes).query(query)
     scope.where = bound.where
+    scope.by_metric = any(str(key) in ("metric", "sensor") for key in bound.group_by)
     # Columns keep the names that the question gave them.
     outputs = [
         replace(new, alias=old.title if aggregates_in(old) else new.alias)
@@ -44,6 +47,7 @@ def answer(catalog: Catalog, query: Query, meter: str | None = None) -> Result:
     else:
         table, outputs = _listed(scope, replace(bound, outputs=tuple(outputs)))
         keys = (Name(ROW),)
+    table = _without_empty_rest(table, keys)
     if bound.having:
         for node in _outside_aggregates(bound.having):
             table.values(node)
@@ -82,7 +86,12 @@ def _aggregated(scope: Scope, query: Query) -> tuple[Joined, tuple[Node, ...]]:
                 raise HpcperfError(
                     f"{node} is not aggregated. Add it to GROUP BY, or put it in an aggregate such as sum({node})."
                 )
-    if RUN not in keys and len(scope.runs()) > 1 and _would_blend_runs(scope, query, calls):
+    if (
+        RUN not in keys
+        and len(scope.runs()) > 1
+        and scope.source not in RECORD_SHAPES
+        and _would_blend_runs(scope, query, calls)
+    ):
         table = join(scope, calls, (RUN, *keys))
         runs = set(table.columns[RUN].tolist())
         if len(runs - set(UNATTRIBUTED)) > 1:
@@ -93,6 +102,16 @@ def _aggregated(scope: Scope, query: Query) -> tuple[Joined, tuple[Node, ...]]:
     return _with_time(join(scope, calls, keys), keys), keys
 
 
+def _without_empty_rest(table: Joined, keys: tuple[Node, ...]) -> Joined:
+    """A row for what is unattributed says nothing if there is none of it."""
+    values = [column for node, column in table.columns.items() if is_aggregate(node)]
+    if not keys or not values:
+        return table
+    is_rest = np.any([is_unattributed(table.columns[key]) for key in keys], axis=0)
+    is_empty = is_rest & np.all([column == 0 for column in values], axis=0)
+    return table.take(np.flatnonzero(~is_empty)) if 0 < is_empty.sum() < table.size else table
+
+
 def _with_time(table: Joined, keys: tuple[Node, ...]) -> Joined:
     """Let `time` stand for the key time(...)."""
     for key in (key for key in keys if isinstance(key, Call)):
@@ -101,7 +120,7 @@ def _with_time(table: Joined, keys: tuple[Node, ...]) -> Joined:
 
 
 def _would_blend_runs(scope: Scope, query: Query, calls: list[Call]) -> bool:
-    of_contexts = {key for run in scope.runs() for key in context_keys(run)} - {"node", "device"}
+    of_contexts = {key for run in scope.runs() for key in context_keys(run)} - {"node", "device", *TOPOLOGY_KEYS}
     names = {name for node in (*query.group_by, query.where) if node for name in node.names()}
 
     def blends(call: Call, named: set[str]) -> bool:
@@ -113,9 +132,13 @@ def _would_blend_runs(scope: Scope, query: Query, calls: list[Call]) -> bool:
                 for inner in aggregates_in(call.arguments[0])
             )
         if call.distinct:
-            return call.arguments[0] != RUN
+            return call.arguments[0] != RUN and str(call.arguments[0]) not in scope.catalog.jobs.names
+        if "pue" in map(str.casefold, call.arguments[0].names()):
+            return bool(named & of_contexts)
         measures = [measure_of(scope, Name(name)) for name in call.arguments[0].names()]
-        return any(m.tables or named & of_contexts or all(series.run for series in m.series) for m in measures)
+        return any(
+            m.tables or named & of_contexts or (m.series and all(series.run for series in m.series)) for m in measures
+        )
 
     return any(blends(call, names) for call in calls)
 
@@ -127,6 +150,8 @@ def _listed(scope: Scope, query: Query) -> tuple[Joined, list[Output]]:
         raise HpcperfError(
             f"The query has no aggregate. Ask for one, such as {example}; or list rows with FROM and no GROUP BY."
         )
+    if query.source in RECORD_SHAPES:
+        return _listed_jobs(scope, query)
     measure = measure_of(scope, Name("*"))
     columns = {
         name: info
@@ -155,6 +180,19 @@ def _listed(scope: Scope, query: Query) -> tuple[Joined, list[Output]]:
         Name(name): answer_unit(info.metric.unit) for name, info in columns.items() if info.metric
     }
     units |= {Name("time"): MOMENT, Name("bytes"): units.get(Name("bytes"), "B")}
+    return Joined(len(partial), dict(zip(keys, values, strict=True)), units), outputs
+
+
+def _listed_jobs(scope: Scope, query: Query) -> tuple[Joined, list[Output]]:
+    table, outputs = JobTable(scope), []
+    everything = [Output(Name(name)) for name in table.names if name not in (*WEIGHTED, *HOURS)]
+    for output in query.outputs:
+        outputs += everything if output.expression == Name("*") else [output]
+    names = sorted({name for term in (*outputs, *query.order_by) for name in term.names()})
+    keys = tuple(Name(name) for name in (*names, ROW))
+    partial = table.reduce(f"rows of {query.source}", reduction_for(scope, keys), None)
+    values: list[Array] = partial.keys or [np.empty(0, np.int64)] * len(keys)
+    units: dict[Node, str] = {Name(name): table.unit(table.resolve(name)) for name in names}
     return Joined(len(partial), dict(zip(keys, values, strict=True)), units), outputs
 
 

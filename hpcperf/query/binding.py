@@ -6,15 +6,16 @@ from dataclasses import replace
 from decimal import Decimal
 
 from hpcperf.model.errors import HpcperfError, listing, nearest
+from hpcperf.model.jobs import MOMENTS
 from hpcperf.model.shapes import UNATTRIBUTED, natural_order
 from hpcperf.model.times import EARLIEST_UNIX_TIME, LATEST, SECOND, Clock, parse_duration, parse_stamp, parse_zone
 from hpcperf.query.syntax import Call, Duration, Literal, Logic, Name, Node, Order, Query, Stamp, Test
-from hpcperf.query.vocabulary import POINT_SHAPES, all_keys, all_measures, values_of
+from hpcperf.query.vocabulary import POINT_SHAPES, RECORD_SHAPES, all_keys, all_measures, values_of
 from hpcperf.store.catalog import Catalog
 
 AGGREGATES = (
     *("sum", "inclusive", "mean", "min", "max", "std", "count", "percentile", "increase", "integral"),
-    *("first", "last", "coverage"),
+    *("first", "last", "coverage", "baseline", "rise"),
 )
 _SYNONYMS = {"gpu": "device", "host": "node", "hostname": "node", "function": "region", "cat": "category"}
 _TIME_OF_DAY = re.compile(r"(\d{1,2}):(\d\d)(:\d\d(?:\.\d+)?)?")
@@ -37,9 +38,9 @@ class Binder:
         self._keys = all_keys(catalog)
 
     def query(self, query: Query) -> Query:
-        if query.source not in (None, *POINT_SHAPES):
+        if query.source not in (None, *POINT_SHAPES, *RECORD_SHAPES):
             raise HpcperfError(
-                f"FROM {query.source}: there is no such table. {nearest(query.source or '', POINT_SHAPES)}"
+                f"FROM {query.source}: there is no such table. {nearest(query.source or '', (*POINT_SHAPES, *RECORD_SHAPES))}"
             )
         if query.where and aggregates_in(query.where):
             raise HpcperfError(
@@ -132,6 +133,11 @@ class Binder:
             if test.operator in ("LIKE", "IS NULL"):
                 raise HpcperfError(f"{test}: a time is compared with <, >, = or BETWEEN.")
             return replace(test, operands=tuple(map(self._moment, test.operands)))
+        if key in MOMENTS and self._catalog.jobs.parts + self._catalog.steps.parts and test.operator != "LIKE":
+            operands = tuple(self._moment(o) if isinstance(o, Literal | Duration) else o for o in test.operands)
+            if any(isinstance(operand, Duration) for operand in operands):
+                raise HpcperfError(f"{test}: {key} is compared with a stamp in quotes, such as '2026-03-01 10:00'.")
+            return replace(test, operands=operands)
         if key == "node":
             canonical = self._catalog.nodes.canonical
             test = replace(test, operands=tuple(
@@ -139,7 +145,12 @@ class Binder:
             ))  # fmt: skip
         literals = [operand.value for operand in test.operands if isinstance(operand, Literal)]
         if test.operator in ("=", "!=", "IN") and literals and (known := values_of(self._catalog, key)) is not None:
-            numbers = {float(value) for value in known if re.fullmatch(r"-?\d+\.?\d*", value)}
+            # A number is looked for as it is written first, since job 7 need not be compared with every other id.
+            literals = [str(value) if str(value) in known else value for value in literals]
+            if len(literals) == len(test.operands):
+                test = replace(test, operands=tuple(map(Literal, literals)))
+            is_numeric = not all(isinstance(value, str) for value in literals)
+            numbers = {float(value) for value in known if re.fullmatch(r"-?\d+\.?\d*", value)} if is_numeric else set()
             wrong = [
                 v
                 for v in literals

@@ -7,6 +7,8 @@ level, and data that has no pyramid, are computed from the raw shapes.
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,13 +17,17 @@ import pandas as pd
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.metrics import Kind
 from hpcperf.model.settings import setting
-from hpcperf.model.shapes import Array, as_floats, natural_order
+from hpcperf.model.shapes import NONE, Array, as_floats, natural_order
 from hpcperf.model.times import SECOND, Clock, parse_duration
+from hpcperf.parallel import run_all
 from hpcperf.query.aggregates import join
 from hpcperf.query.meters import is_meter
+from hpcperf.query.readings import summarise_signals
+from hpcperf.query.reduction import Reduction
+from hpcperf.query.roles import choose_it_meters
 from hpcperf.query.scope import Scope
-from hpcperf.query.series_aggregates import COVERED
 from hpcperf.query.signals import Signal
+from hpcperf.query.sources import signals_for
 from hpcperf.query.syntax import Call, Duration, Literal, Name, Node, Stamp, Test, conjunction
 from hpcperf.query.vocabulary import find_measure
 from hpcperf.store.catalog import Catalog
@@ -29,9 +35,12 @@ from hpcperf.store.derived import Level, Pyramid, derived_name, find_pyramid, wr
 from hpcperf.store.runs import Run, StoredPart
 
 #: Each step divides the next, so that a level is an exact reduction of the one below.
-STEPS = [10**power for power in range(3, 11)] + [parse_duration(step) for step in ("1min", "10min", "1h", "1d")]
+STEPS: list[int] = [10**power for power in range(3, 11)] + [
+    parse_duration(step) for step in ("1min", "10min", "1h", "1d")
+]
 #: The finest level has at most one cell for this many raw rows, and small data gets this many cells anyway.
 _ROWS_PER_CELL, _FEWEST_CELLS, _MOST_CELLS = 32, 4096, 2_000_000
+_SIGNALS_PER_TASK = 64
 
 
 @dataclass
@@ -52,17 +61,21 @@ class Grid:
     #: Whether a cell with no rows is 0, as for time in a phase, and not missing.
     is_dense: bool = False
 
+    def length(self, step: int) -> int:
+        first, stop = self.bins(step)
+        return stop - first
+
     def bins(self, step: int) -> tuple[int, int]:
         return (self.start - self.origin) // step, (max(self.end - 1, self.start) - self.origin) // step + 1
 
     @property
     def name(self) -> str:
-        return derived_name(f"{self.measure}\n{self.run.name if self.run else ''}", self.parts)
+        return derived_name(f"{self.measure}\n{self.run.name if self.run else ''}", self.parts, self.catalog.site)
 
     def step_for(self, cells: int) -> int:
         """The finest step at which the grid has at most that many cells."""
         rows = int(np.prod([len(values) for values in self.coordinates.values()]))
-        return next((step for step in STEPS if rows * int(np.diff(self.bins(step))[0]) <= cells), STEPS[-1])
+        return next((step for step in STEPS if rows * self.length(step) <= cells), STEPS[-1])
 
     def keys(self, step: int) -> tuple[Node, ...]:
         return *map(Name, self.coordinates), Call("time", (Duration(step),))
@@ -141,6 +154,8 @@ def run_grid(catalog: Catalog, run: Run, measure: str, function: str) -> Grid:
         )
     ranks = sorted({place.rank for place in run.locations if place.rank is not None})
     phases = sorted(set(run.context_values("phase")), key=lambda phase: (phase.startswith("("), phase))
+    if measure == "duration" and not run.marks_phases:
+        phases = [phase for phase in phases if phase != NONE]  # time outside every region is no duration
     on_wall_clock, is_dense = (
         run.clock == Clock.UTC,
         measure in ("duration", "calls", "messages", "bytes") and function == "sum",
@@ -168,15 +183,18 @@ def series_grid(catalog: Catalog, name: str, function: str | None = None, run: R
     series = list(measure.series)
     if not series:
         raise HpcperfError(f"{name} is not a series over time. Use cube() or dataset() for what a run recorded.")
+    if measure.metered and not measure.factor:
+        choices = choose_it_meters(scope, measure, Reduction(("node",)))
+        series = [meter for choice in choices for meter in choice.host + choice.devices]
     if len({one.timebase for one in series}) > 1 and not run:
         raise HpcperfError(f"The series of {name} are on different clocks. Name a run, or anchor them with --start.")
-    is_amount = measure.name == "energy" if measure.metered else series[0].metric.kind.is_amount
+    is_amount = measure.name != "power" if measure.metered else series[0].metric.kind.is_amount
     function = function or ("sum" if is_amount else "mean")
     extents = [Signal([one], {}).extent for one in series]
     start, end = (run.start, run.end) if run else (min(low for low, _ in extents), max(high for _, high in extents))
     end += not run and not is_amount and any(one.metric.kind == Kind.INSTANT for one in series)  # the last reading
     on_wall_clock = (run.clock if run else series[0].clock) == Clock.UTC
-    origin = 0 if on_wall_clock else scope.origin_for(series[0].timebase, run or series[0].run, start)
+    origin = 0 if on_wall_clock else scope.origin_for(series[0].timebase, run or series[0].run)
     nodes = sorted({str(one.keys()["node"]) for one in series}, key=natural_order)
     parts = [track.part for one in series for track in one.tracks]
     return Grid(
@@ -230,10 +248,20 @@ def _finest_of_run(grid: Grid, step: int, first: int, stop: int) -> tuple[dict[s
 
 
 def _finest_of_series(grid: Grid, step: int, first: int, stop: int) -> tuple[dict[str, Array], str]:
-    """The count is the seconds that readings cover, and the sum is the integral over them."""
-    calls = [grid.call(function) for function in ("mean", COVERED, "min", "max")]
-    (mean, seconds, least, most), unit = grid.scan(calls, step, first, stop, serial=False)
-    return {"sum": mean * seconds, "count": seconds, "min": least, "max": most}, unit
+    """The count is the seconds that readings cover, and the sum is the integral over them. One pass gives all four."""
+    scope = Scope(grid.catalog)
+    signals = signals_for(scope, find_measure(scope, grid.measure), Reduction(("node",)), False, False)
+    edges = grid.origin + np.arange(first, stop + 1) * step
+    batches = [signals[at : at + _SIGNALS_PER_TASK] for at in range(0, len(signals), _SIGNALS_PER_TASK)]
+    rows = {node: row for row, node in enumerate(grid.coordinates["node"])}
+    cells = np.full((4, len(rows), stop - first), np.nan)
+    summaries = chain.from_iterable(run_all("cube", [partial(summarise_signals, batch, edges) for batch in batches]))
+    for signal, summary in zip(signals, summaries, strict=True):
+        own = cells[:, rows[signal.keys["node"]]]
+        own[:2] = np.nan_to_num(own[:2]) + summary[:2]
+        own[2], own[3] = np.fmin(own[2], summary[2]), np.fmax(own[3], summary[3])
+    unit = "W" if grid.measure == "power" else signals[0].series.unit
+    return dict(zip(("sum", "count", "min", "max"), cells, strict=True)), unit
 
 
 def time_coordinate(grid: Grid, step: int) -> Array:

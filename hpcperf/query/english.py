@@ -10,12 +10,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from hpcperf.model.errors import HpcperfError, nearest
+from hpcperf.model.site import TOPOLOGY_KEYS
 from hpcperf.model.times import parse_duration
 from hpcperf.query.binding import Binder
-from hpcperf.query.english_forms import AGGREGATE_WORDS, EXAMPLES, HEADS, MEASURE_WORDS, NUMBER_WORDS
+from hpcperf.query.english_forms import (
+    AGGREGATE_WORDS,
+    EXAMPLES,
+    HEADS,
+    JOB_MEASURES,
+    MEASURE_WORDS,
+    NUMBER_WORDS,
+    STATE_WORDS,
+)
 from hpcperf.query.scope import Scope
 from hpcperf.query.syntax import Call, Duration, Literal, Logic, Name, Node, Order, Output, Query, Test, conjunction
-from hpcperf.query.vocabulary import all_keys, all_measures, find_measure, values_of
+from hpcperf.query.vocabulary import ATTRIBUTED, all_keys, all_measures, find_measure, values_of
 from hpcperf.store.catalog import Catalog
 
 MAX_LENGTH = 1000
@@ -24,7 +33,7 @@ _LENGTH = r"(?:\d+\.?\d* ?[a-zµ]+|second|minute|hour|day)"
 _PLACE = r"(?:during|in|inside|within|on|for|of|at|by|from)"
 _NOTHING = r"(?:in total|overall|altogether|in all|and|were there|was there|are there|there were|please)"
 #: The keys that a bare name is looked for in, in this order.
-_BARE_NAMES = ("phase", "region", "run", "node")
+_BARE_NAMES = ("activity", "phase", "region", "run", "node", "user", "rack")
 
 
 class _NotUnderstood(Exception):
@@ -82,18 +91,30 @@ class Compiler:
         if draft is None:
             raise _NotUnderstood
         where, notes = conjunction(list(draft.filters)), list(draft.notes)
+        if "count" in slots and key == "job":
+            state = (
+                [Test("=", Name("state"), (Literal(STATE_WORDS[slots["state"].lower()]),))] if "state" in slots else []
+            )
+            return Query(
+                (Output(Call("count", (Name("*"),))),), "jobs", conjunction([*draft.filters, *state]), draft.keys
+            ), notes
         if "count" in slots and key:
             return Query((Output(Call("count", (Name(key),), distinct=True)),), None, where, draft.keys), notes
         keys = tuple(dict.fromkeys([Name(key), *draft.keys])) if key else draft.keys
-        value = self._value(slots, draft)
-        if value.per:
+        named = {name for node in (*keys, *draft.filters) for name in node.names()}
+        if slots["measure"] == "duration" and key in ("iteration", "job", "run"):
+            slots = slots | {"measure": "elapsed"}  # the slowest of these is the longest on the clock
+        value = self._value(slots, draft, named)
+        source = "jobs" if self._is_of_jobs(value, named) else None
+        keys += (Name("metric"),) * (not source and self._is_ambiguous(value))
+        if value.per == draft.keys:
             keys = tuple(key for key in keys if key not in value.per)
         order: tuple[Order, ...] = ()
         limit = None
         if "rank" in slots:
             count = slots.get("limit", "5" if slots["key"].lower().endswith("s") else "1").lower()
             limit = NUMBER_WORDS.get(count) or int(count)
-            if len(keys) > 1:
+            if len(set(keys) - {Name("metric")}) > 1:
                 raise _NotUnderstood(
                     "A ranking goes by one key. Ask for it within one value of the other, or write a query."
                 )
@@ -105,9 +126,9 @@ class Compiler:
                     ),
                 ),
             )
-        return Query((Output(value),), None, where, keys, None, order, limit), notes
+        return Query((Output(value),), source, where, keys, None, order, limit), notes
 
-    def _value(self, slots: dict[str, str], draft: _Draft) -> Call:
+    def _value(self, slots: dict[str, str], draft: _Draft, named: set[str]) -> Call:
         words, function = slots["measure"], AGGREGATE_WORDS.get(slots.get("aggregate", "").lower())
         if self._measure_named(words) is None and not function and (match := re.fullmatch(r"(\w+) (.+)", words)):
             function, words = (
@@ -129,8 +150,17 @@ class Compiler:
                     ),
                 ),
             )
+        of_jobs = named & set(self.catalog.jobs.names) and not named & {"run", "phase", "region", "rank", "iteration"}
+        if name in JOB_MEASURES or (of_jobs and name in ("elapsed", "duration")):
+            return Call(function or "sum", (Name("elapsed" if name == "duration" else name),))
         if name == "elapsed" and "elapsed" not in self._measures:
             name = "duration"
+        if name == "power" and function in (None, "sum", "mean") and named & set(TOPOLOGY_KEYS) and "node" not in named:
+            return Call("sum", (Call("mean", (Name(name),)),), per=(Name("node"),))  # a rack's power is its nodes'
+        if name == "pue":
+            return Call(function or "mean", (Name(name),))
+        if function == "increase" and of_jobs and not self._is_amount(name):
+            return Call("rise", (Name(name),))
         if function in (None, "sum"):
             function = self._total(name, draft, function)
         elif function != "increase" and self._has_no_rows(name, draft):
@@ -142,18 +172,34 @@ class Compiler:
             return Call(function, (Call(self._total(name, draft, None), (Name(name),)),), per=draft.keys)
         return Call(function, (Name(name),))
 
+    def _is_of_jobs(self, value: Call, named: set[str]) -> bool:
+        """Whether the measure is a column of the job log. A job's elapsed time is one, and a run's is not."""
+        inside_runs = named & {"run", "phase", "region", "rank", "iteration"}
+        is_elapsed = value.names() == {"elapsed"} and named & set(self.catalog.jobs.names) and not inside_runs
+        return bool(value.names() & set(JOB_MEASURES) or is_elapsed)
+
+    def _is_ambiguous(self, value: Call) -> bool:
+        """Whether several metrics measure the quantity, so that each needs a row."""
+        if value.per or not value.names() & {"temperature", "frequency"}:
+            return False
+        try:
+            find_measure(Scope(self.catalog), value.names().pop())
+        except HpcperfError:
+            return True
+        return False
+
     def _has_no_rows(self, name: str, draft: _Draft) -> bool:
         """Whether a mean or a maximum needs a unit. Durations range over calls, and sample values over samples."""
         if name == "duration":
             return any(str(key) not in ("region", "path") for key in draft.keys)
-        tables = find_measure(Scope(self.catalog), name).tables
+        tables = find_measure(Scope(self.catalog, by_metric=True), name).tables
         return self._is_amount(name) and not any(entry.column and entry.shape != "states" for entry in tables)
 
     def _is_amount(self, name: str) -> bool:
-        if name in ("duration", "elapsed", "calls", "messages", "bytes", "samples", "energy"):
+        if name in ("duration", "elapsed", "calls", "messages", "bytes", "samples", *ATTRIBUTED):
             return True
-        measure = find_measure(Scope(self.catalog), name)
-        metrics = [entry.metric for entry in (*measure.tables, *measure.series) if entry.metric]
+        measure = find_measure(Scope(self.catalog, by_metric=True), name)
+        metrics = [entry.metric for entry in measure.tables if entry.metric] + [one.metric for one in measure.series]
         return name != "power" and all(metric.kind.is_amount for metric in metrics)
 
     def _total(self, name: str, draft: _Draft, function: str | None) -> str:
@@ -255,15 +301,17 @@ class Compiler:
         words = re.sub(r"^(the|this) ", "", words, flags=re.IGNORECASE)
         if words.lower() in ("run", "program", "application", "trace") and len(self.catalog.runs) == 1:
             return _Draft((Test("=", Name("run"), (Literal(next(iter(self.catalog.runs))),)),))
-        if words.lower() in ("system", "machine", "cluster"):
+        if words.lower() in ("workload", "job"):
+            return self._the_workload()
+        if words.lower() in ("system", "machine", "cluster", "facility", "site"):
             return _Draft()
         if match := re.fullmatch(r"(?:each|every) (.+)", words, re.IGNORECASE):
             return self._grouping(match[1])
         named = [(key, value) for key in _BARE_NAMES if (value := self._known(key, words)) is not None]
-        if len({key for key, _ in named} - {"region"}) > 1 or {key for key, _ in named} in (
-            {"region", "run"},
-            {"region", "node"},
-        ):
+        inside = [key for key, _ in named if key in ("activity", "phase", "region")]
+        if "activity" in inside and "region" in inside:  # a region called compute is that region
+            named = [entry for entry in named if entry[0] == "region" or entry[0] not in inside]
+        if len(named) - max(len(inside) - 1, 0) > 1:
             raise _NotUnderstood(
                 f"{words!r} names a {named[0][0]} and a {named[-1][0]}. Say which, as in: {named[0][0]} {words}."
             )
@@ -278,6 +326,17 @@ class Compiler:
         raise _NotUnderstood(
             f"There is no phase, region, run or node {words!r}. {nearest(words, everything)}" * (" " not in words)
         )
+
+    def _the_workload(self) -> _Draft:
+        """ "This workload" is the store's one run or one job. Of several jobs, each gets its row."""
+        if len(self.catalog.runs) == 1:
+            return _Draft((Test("=", Name("run"), (Literal(next(iter(self.catalog.runs))),)),))
+        if len(self.catalog.jobs) == 1:
+            return _Draft((Test("=", Name("job"), (Literal(self.catalog.jobs.text("job", 0)),)),))
+        if not self.catalog.runs and not self.catalog.jobs.parts:
+            raise _NotUnderstood("The store holds no run and no job. Import a trace or a scheduler's log.")
+        key = "run" if self.catalog.runs else "job"
+        return _Draft(keys=(Name(key),), notes=(f"The store holds several {key}s, so there is a row for each.",))
 
     def _key_or_none(self, word: str) -> str | None:
         try:
@@ -327,7 +386,11 @@ class Compiler:
         known = self._values_of(key)
         text = words[1:-1] if len(words) > 1 and words[0] == words[-1] in "'\"" else words
         text = self.catalog.nodes.canonical(text) if key == "node" else text
-        if re.fullmatch(r"0|[1-9]\d{0,17}", text) and key not in _BARE_NAMES and (known is None or text in known):
+        if (
+            re.fullmatch(r"0|[1-9]\d{0,17}", text)
+            and key not in (*_BARE_NAMES, "job")
+            and (known is None or text in known)
+        ):
             return int(text)
         matches = [text] if text in (known or ()) else [v for v in known or () if v.casefold() == text.casefold()]
         return matches[0] if len(matches) == 1 else None

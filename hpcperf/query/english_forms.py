@@ -14,6 +14,13 @@ MEASURE_WORDS = {
         "messages": "messages, sends",
         "bytes": "bytes, data, message size, message volume",
         "samples": "samples",
+        "co2": "co2, carbon, carbon dioxide, emissions",
+        "cost": "cost, money, energy cost",
+        "pue": "pue, power usage effectiveness",
+        "cooling_energy": "cooling energy, cooling, cooling overhead",
+        "node_hours": "node hours, node-hours",
+        "cpu_hours": "cpu hours, cpu-hours, core hours, core-hours",
+        "wait": "wait, wait time, queue time",
     }.items()
     for word in words.split(", ")
 }
@@ -30,17 +37,21 @@ AGGREGATE_WORDS = {
     }.items()
     for word in words.split(", ")
 }
-NUMBER_WORDS = {word: n for n, word in enumerate(["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"], 1)}
+JOB_MEASURES = ("node_hours", "cpu_hours", "wait")
+STATE_WORDS = {"failed": "FAILED", "completed": "COMPLETED", "timed out": "TIMEOUT", "were cancelled": "CANCELLED"}
+NUMBER_WORDS = {
+    word: n for n, word in enumerate(["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"], 1)
+}
 
 _OPENING = r"(?:(?:what(?:'s| is| was| are| were)|show(?: me)?|list|give me|tell me) )?(?:the )?"
 _MEASURE = r"(?P<measure>.+?)"
 _KEY = r"(?P<key>call paths?|[\w.]+)"
 _LIMIT = rf"(?P<limit>\d{{1,9}}|{'|'.join(NUMBER_WORDS)})"
 _AGGREGATE = rf"(?P<aggregate>{'|'.join(AGGREGATE_WORDS)})"
-_USE = r"(?:use|consume|take|spend|draw|have|incur|cause|need|make|send|get)"
+_USE = r"(?:use|consume|take|spend|draw|have|incur|cause|need|make|send|get|emit|produce)"
 _USED = (
     r"(?:use[sd]?|consume[sd]?|takes?|took|spends?|spent|draws?|drew|has|have|had|incurs?|incurred|cause[sd]?|needs?"
-    r"|needed|makes?|made|sends?|sent|gets?|got|shows?|showed)"
+    r"|needed|makes?|made|sends?|sent|gets?|got|shows?|showed|emits?|emitted)"
 )
 _HAPPENED = r"(?:occurs?|occurred|happened|(?:was|were|is|are)(?: (?:used|consumed|spent|sent|made|drawn|recorded|taken|counted|there))?)"
 _RISE = r"(?:increase|rise|change|go up|grow)"
@@ -58,8 +69,12 @@ HEADS: list[tuple[str, dict[str, str]]] = [
         r"how many calls (?:were made |were there )?(?:to|of) (?P<subject>.+?)(?: were (?:made|there))?",
         {"measure": "calls"},
     ),
+    (rf"how many (?P<key>jobs) (?P<state>{'|'.join(STATE_WORDS)})", {"count": "1"}),
+    (r"how many (?P<key>jobs) (?:did|does) (?P<subject>.+?) (?:run|submit|have)", {"count": "1"}),
+    (r"(?:how much|what) (?:did|does) (?P<subject>.+?) cost", {"measure": "cost"}),
+    (rf"(?:which|what) (?:{_LIMIT} )?{_KEY} costs? the (?P<rank>most|least)", {"measure": "cost"}),
     (
-        r"how many (?P<key>ranks|threads|nodes|iterations|regions|phases|runs)(?: (?:were|are) there| ran)?",
+        r"how many (?P<key>ranks|threads|nodes|iterations|regions|phases|runs|jobs|users)(?: (?:were|are) there| ran)?",
         {"count": "1"},
     ),
     (rf"how (?:much|many) {_MEASURE} (?:did|does|do) (?P<subject>.+?) {_USE}", {}),
@@ -137,4 +152,11 @@ EXAMPLES = [
     "temperature rise per node during run stencil",
     "energy by phase and rank",
     "power every 10 seconds",
+    "how much energy did each user use",
+    "how much did the temperature of the system increase for job 1007",
+    "how much did job 1007 cost",
+    "which user used the most node hours",
+    "how many jobs failed",
+    "average power per rack",
+    "what was the PUE per day",
 ]

@@ -23,6 +23,8 @@ class Grouped:
     unit: str = ""
     #: Whether a group that it lacks had none of it, as with calls, and is not just unmeasured.
     counts: bool = False
+    #: The keys of further groups, which exist but have no value.
+    also: list[Array] | None = None
 
 
 def empty(keys: int, unit: str = "", counts: bool = False) -> Grouped:

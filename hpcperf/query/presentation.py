@@ -14,7 +14,22 @@ from hpcperf.query.syntax import Call, Name, Node, Output
 from hpcperf.query.values import is_unattributed
 
 #: These are names even where they look like numbers.
-_NAMES = {"run", "node", "phase", "region", "path", "sensor", "metric", "job", "user", "name", "rack"}
+_NAMES = {
+    "run",
+    "node",
+    "phase",
+    "region",
+    "path",
+    "sensor",
+    "metric",
+    "job",
+    "user",
+    "name",
+    "step",
+    "rack",
+    "room",
+    "cooling_loop",
+}
 _LABELS = {sentinel: label for label, sentinel in UNATTRIBUTED.items()}
 
 

@@ -127,7 +127,7 @@ class Reduction:
 
     def _entries(self, cells: Rows) -> tuple[Array, list[Array]]:
         """The cells that pass WHERE, in order, with their keys. Under `inclusive` a cell can be in several groups."""
-        owners, overrides = np.arange(cells.size), {}
+        owners = np.arange(cells.size)
         rolled = [
             name for name in self.names if self.inclusive and cells.depends_on(name) == "context" and name != "activity"
         ]
@@ -136,7 +136,7 @@ class Reduction:
         if rolled:
             owners, overrides = _enclosing(cells, rolled)
             cells = cells.take(owners)
-        cells = replace(cells, columns=cells.columns | overrides)
+            cells.columns |= overrides
         passing = np.flatnonzero(np.broadcast_to(truth(self.where, _lookup(cells), cells.origin), cells.size) == 1)
         owners, keys = owners[passing], [decode(select(cells.key(key), passing)) for key in self.keys]
         if rolled:

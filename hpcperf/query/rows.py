@@ -9,7 +9,9 @@ from hpcperf.model.shapes import IDLE, NONE, UNATTRIBUTED, Array
 from hpcperf.query.values import Coded, Column, constant, select
 from hpcperf.store.runs import LOCATION_KEYS, Run
 
-_INTEGER_KEYS = ("rank", "iteration")
+#: The column that holds a row of the table of jobs.
+JOB = "#job"
+_INTEGER_KEYS = ("rank", "iteration", JOB)
 
 
 @dataclass
@@ -31,6 +33,9 @@ class Rows:
     #: Further amounts to add up by group, such as the seconds that readings cover.
     extras: dict[str, Array] = field(default_factory=dict)
 
+    #: The columns of the table of jobs that the question names.
+    job_columns: dict[str, Column] = field(default_factory=dict)
+
     def take(self, rows: Array) -> "Rows":
         return replace(
             self,
@@ -50,6 +55,8 @@ class Rows:
         """The column from which a key's value follows; None if it is the same in all rows."""
         if key in self.columns:
             return key
+        if key in self.job_columns and key not in self.constants:
+            return JOB
         if key in self.constants or self.run is None:
             return None
         if key in LOCATION_KEYS:
@@ -61,6 +68,8 @@ class Rows:
         column = self.depends_on(key)
         if column == key:
             return self.columns[key]
+        if column == JOB:
+            return select(self.job_columns[key], self.ids(JOB))
         if column and self.run:
             values = self.run.location_values[key] if column == "location" else self.run.context_values(key)
             return Coded(self.ids(column), values) if values.dtype == object else np.asarray(values[self.ids(column)])

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from hpcperf.model.activity import ACTIVITIES
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.notes import Note
-from hpcperf.model.shapes import MISSING, NONE, Array
+from hpcperf.model.shapes import MISSING, NONE, UNATTRIBUTED, Array
 from hpcperf.model.times import Clock
 from hpcperf.query.conditions import TIME, truth
 from hpcperf.query.reduction import Reduction
-from hpcperf.query.syntax import Duration, Name, Node, Stamp
+from hpcperf.query.syntax import Duration, Literal, Name, Node, Stamp, Test
 from hpcperf.query.values import Bounds, Coded, Column, constant
 from hpcperf.store.catalog import Catalog
 from hpcperf.store.runs import LOCATION_KEYS, Run, RunTable, StoredPart
@@ -25,6 +26,8 @@ class Scope:
     where: Node | None = None
     source: str | None = None
     meter: str | None = None
+    #: Whether the question groups by metric or sensor, so that a quantity may stand for several metrics.
+    by_metric: bool = False
     #: Set inside a Dask task, which must not start a scheduler of its own.
     serial: bool = False
     #: Check the question and find its units, but read nothing.
@@ -35,6 +38,7 @@ class Scope:
     wall_clocks: set[bool] = field(default_factory=set)
     #: Why sources were left out. If nothing else is left, the first is the error.
     refusals: list[str] = field(default_factory=list)
+    _origins: dict[str, int] = field(default_factory=dict)
     _quality: dict[StoredPart, set[str]] = field(default_factory=dict)
 
     def note(self, text: str) -> None:
@@ -54,6 +58,9 @@ class Scope:
         ]
 
     def may_hold(self, known: Mapping[str, str | int]) -> bool:
+        if self.where is None:
+            return True
+
         def lookup(node: Node) -> Column | None:
             return constant(known[node.text], 1) if isinstance(node, Name) and node.text in known else None
 
@@ -64,10 +71,34 @@ class Scope:
         shadowed = run.attributes | set(LOCATION_KEYS) | {"time", "iteration", "phase", "activity", "region", "path"}
         shadowed |= {name for part in run.parts for table in part.info.tables.values() for name in table.columns}
         absent = dict.fromkeys(self.catalog.metadata_only_keys, NONE)
-        return {key: value for key, value in (absent | run.metadata).items() if key not in shadowed} | {"run": run.name}
+        return {key: value for key, value in (absent | run.metadata | {"run": run.name}).items() if key not in shadowed}
 
     def runs(self) -> list[Run]:
-        return [run for run in self.catalog.runs.values() if self.may_hold(self.run_keys(run))]
+        return [run for run in self.catalog.runs.values() if self.where is None or self._may_match(run)]
+
+    def _may_match(self, run: Run) -> bool:
+        """By its name and metadata, and by whether it has the regions and phases that WHERE asks for."""
+        known, columns = (
+            self.run_keys(run),
+            {name for p in run.parts for t in p.info.tables.values() for name in t.columns},
+        )
+
+        def lookup(node: Node) -> Column | None:
+            if (
+                isinstance(node, Test)
+                and node.operator in ("=", "IN")
+                and str(node.subject) in {"region", "phase"} - columns
+            ):
+                present = {f.value for part in run.parts for f in part.info.frames} | set(UNATTRIBUTED)
+                present |= set() if run.marks_phases else set(ACTIVITIES)
+                is_absent = all(
+                    isinstance(o, Literal) and isinstance(o.value, str) and o.value not in present
+                    for o in node.operands
+                )
+                return np.zeros(1) if is_absent and run.attributes else None
+            return constant(known[node.text], 1) if isinstance(node, Name) and node.text in known else None
+
+        return bool(np.all(truth(self.where, lookup) > 0))
 
     def accepts_clock(self, clock: Clock | None, owner: str, reduction: Reduction) -> bool:
         """Whether the question's use of time makes sense on this clock. If not, the reason is kept."""
@@ -90,12 +121,35 @@ class Scope:
         tests = Reduction((), self.where).tests()
         return any(isinstance(operand, kind) for test in tests if test.subject == TIME for operand in test.operands)
 
-    def origin_for(self, timebase: str, run: Run | None, first: int) -> int:
-        """What offsets count from, for a series: the start of its run, or of the one run on its clock."""
-        runs = [run] if run else [other for other in self.runs() if timebase in other.timebases]
-        if len(runs) > 1 and self._compares_time_with(Duration):
-            raise HpcperfError("An offset counts from the start of a run, and several match. Add WHERE run = '...'.")
-        return runs[0].start if len(runs) == 1 else first if timebase == "UTC" else 0
+    def origin_for(self, timebase: str, run: Run | None) -> int:
+        """What offsets count from, for a series: the start of its run, or of the one run on its clock.
+
+        With no such run they count from the first reading on the wall clock, and from 0 on a relative one.
+        """
+        if run:
+            return run.start
+        if timebase not in self._origins:
+            runs = [other for other in self.runs() if timebase in other.timebases]
+            if len(runs) > 1 and self._compares_time_with(Duration):
+                raise HpcperfError(
+                    "An offset counts from the start of a run, and several match. Add WHERE run = '...'."
+                )
+            first = min((s.first for s in self.catalog.series if s.timebase == timebase == "UTC"), default=0)
+            self._origins[timebase] = runs[0].start if len(runs) == 1 else first
+        return self._origins[timebase]
+
+    def job_columns(self, names: set[str]) -> dict[str, Column]:
+        jobs = self.catalog.jobs
+        return {
+            name: Coded(jobs.values(name), jobs.labels(name)) if name in jobs.texts else jobs.values(name)
+            for name in jobs.names
+            if name in names
+        }
+
+    def wanted_jobs(self, columns: dict[str, Column]) -> Array:
+        """Whether WHERE leaves each job in question."""
+        holds = truth(self.where, lambda node: columns.get(node.text) if isinstance(node, Name) else None)
+        return np.asarray(np.broadcast_to(holds, len(self.catalog.jobs)) > 0)
 
     def wanted_blocks(self, run: Run, entry: RunTable) -> Array:
         """The blocks of a table that WHERE does not rule out by their location, times or iterations."""

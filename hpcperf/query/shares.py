@@ -1,7 +1,7 @@
-"""Attribution by shares: which runs, ranks, threads and streams a signal belongs to at each time.
+"""Attribution by shares: which jobs, runs, ranks, threads and streams a signal belongs to at each time.
 
-A node's signal is split equally among its ranks, and a rank's among its threads that are inside a region. A device's
-goes to its busy streams, or else is idle.
+A node's signal is split among its jobs by cores, a job's equally among its ranks there, and a rank's among its threads
+that are inside a region. A device's goes to its busy streams, or else is idle.
 """
 
 from collections import defaultdict
@@ -12,18 +12,22 @@ from itertools import pairwise
 
 import numpy as np
 
-from hpcperf.model.activity import INACTIVE
-from hpcperf.model.errors import HpcperfError, listing
-from hpcperf.model.shapes import IDLE, NONE, Array, Columns, take
-from hpcperf.query.readings import Measurer, View, level, split_window
-from hpcperf.query.reduction import Reduction
-from hpcperf.query.rows import Rows
+from hpcperf.model.errors import listing
+from hpcperf.model.shapes import IDLE, NONE, UNTRACED, Array, Columns, take
+from hpcperf.query.job_shares import core_shares, scan_jobs
+from hpcperf.query.readings import Measurer, Reading, level, scaled, split_window
+from hpcperf.query.rows import JOB, Rows
 from hpcperf.query.scope import Scope
-from hpcperf.query.signals import Curve, Signal
+from hpcperf.query.signals import ANY_DEVICE, Curve, Signal
 from hpcperf.query.states import state_keys, states_between, unplaced
+from hpcperf.query.tenancy import Place, Tenancy
+from hpcperf.query.values import Column
 from hpcperf.query.work import Work
+from hpcperf.store.allocations import NO_JOBS, Holding
 from hpcperf.store.runs import Run
 from hpcperf.store.tables import ChunkReader
+
+Tenants = dict[Run, list[int]]
 
 
 @dataclass(frozen=True)
@@ -34,84 +38,7 @@ class Claim:
     busy: tuple[tuple[Run, int], ...] = ()
     #: Who gets what no busy location does: a run or none, a location or none, and their part of it.
     rest: tuple[tuple[Run | None, int | None, float], ...] = ((None, None, 1.0),)
-
-
-@dataclass
-class Tenancy:
-    """The runs that signals can belong to."""
-
-    scope: Scope
-    signals: list[Signal]
-
-    def __post_init__(self) -> None:
-        self._nodes = {signal.series.node for signal in self.signals if not signal.series.run} - {""}
-        self._by_node: dict[Run, dict[str, list[int]]] = {}
-        for run in self.scope.catalog.runs.values():
-            places: dict[str, list[int]] = {node: [] for node in run.nodes}
-            for location, place in enumerate(run.locations):
-                places[place.node].append(location)
-            self._by_node[run] = places
-
-    def of(self, signal: Signal) -> dict[Run, list[int]]:
-        """The runs on a signal's clock and node, each with its locations there."""
-        series, node, found = signal.series, signal.series.node, {}
-        for run in [series.run] if series.run else self._by_node:
-            places = self._by_node[run]
-            if run.timebases != [series.timebase]:
-                continue
-            if series.location is not None:
-                own = run.locations[series.location]
-                ranks = [index for index, place in enumerate(run.locations) if place.rank == own.rank]
-                found[run] = [series.location] if series.metric.scope == "thread" else ranks
-            elif node in places and node:
-                found[run] = places[node]
-            elif not node or (list(places) == [""] and (series.run or len(self._nodes) == 1)):
-                found[run] = list(range(len(run.locations)))
-        return found
-
-    def check(self, measure: str) -> None:
-        """Say which of the runs in question no signal reaches, and why. If that is all of them, refuse."""
-        reached: dict[Run, set[str]] = defaultdict(set)
-        for signal in self.signals:
-            for run in self.of(signal):
-                reached[run].add(signal.series.node)
-        runs = self.scope.runs()
-        reasons = [self._reason(run, measure) for run in runs if run not in reached]
-        if len(reasons) == len(runs) and (reasons or not self.scope.catalog.runs):
-            raise HpcperfError(reasons[0] if reasons else f"The store holds no run to attribute {measure} to.")
-        for reason in reasons[:3]:
-            self.scope.note(f"Left out: {reason}")
-        for run in (run for run in runs if run in reached):
-            nodes, metered = set(self._by_node[run]), reached[run]
-            if nodes == {""} and metered != {""}:
-                self.scope.note(f"Run {run.name} names no node, and was taken to be on {listing(metered - {''})}.")
-            elif metered == {""} and nodes != {""}:
-                self.scope.note(f"The source of {measure} names no node, and was taken to cover all of run {run.name}.")
-            elif nodes - metered and "" not in metered:
-                self.scope.note(
-                    f"Run {run.name} is partial: there is no {measure} for {listing(sorted(nodes - metered))}."
-                )
-
-    def _reason(self, run: Run, measure: str) -> str:
-        timebases = sorted({signal.series.timebase for signal in self.signals if signal.series.run in (None, run)})
-        if run.clock is None:
-            return f"Run {run.name} is a profile with no timeline, so {measure} cannot be attributed to it."
-        if not timebases:
-            return f"Run {run.name} recorded no {measure}."
-        if len(run.timebases) > 1 or run.timebases[0] not in timebases:
-            return (
-                f"Run {run.name} is on {listing(run.timebases)} and {measure} on {listing(timebases)}, so they need an "
-                "anchor. Import whichever has no wall clock again with --start TIME --replace."
-            )
-        if run.nodes == [""]:
-            return (
-                f"Run {run.name} names no node, and there is {measure} for {listing(sorted(self._nodes))}. Import it "
-                "again with --node NAME --replace."
-            )
-        return (
-            f"Run {run.name} was on {listing(run.nodes)}, and there is {measure} only for "
-            f"{listing(sorted(self._nodes))}. If they are the same, import one again with --node NAME --replace."
-        )
+    job: int | None = None
 
 
 def _ranks(run: Run, locations: list[int]) -> list[list[int]]:
@@ -122,15 +49,21 @@ def _ranks(run: Run, locations: list[int]) -> list[list[int]]:
     return [[at for at in found if run.locations[at].kind == "thread"] or found for found in ranks.values()]
 
 
-def claims_on(tenants: dict[Run, list[int]], device: str, by_context: bool) -> list[Claim]:
-    """How the runs that are active at one time divide a signal."""
-    if not tenants:
-        return [Claim(1.0)]
+def _streams(tenants: Tenants, device: str) -> tuple[tuple[Run, int], ...]:
+    places = ((run, at, run.locations[at]) for run, found in tenants.items() for at in found)
+    return tuple(
+        (run, at) for run, at, place in places if place.kind == "stream" and device in (place.device, ANY_DEVICE)
+    )
+
+
+def _claims_of_runs(tenants: Tenants, device: str, by_context: bool, is_amount: bool) -> list[Claim]:
+    """How the runs that are active at one time divide a signal. Each sees the whole of a gauge."""
+    if not is_amount and len(tenants) > 1:
+        return [claim for run in tenants for claim in _claims_of_runs({run: tenants[run]}, device, by_context, False)]
     ranks = {run: _ranks(run, locations) or [[]] for run, locations in tenants.items()}
     total = sum(map(len, ranks.values()))
     if device and (by_context or len(tenants) > 1):
-        streams = tuple((run, at) for run, found in tenants.items() for at in found if _runs_on(run, at, device))
-        return [Claim(1.0, streams, tuple((run, None, len(ranks[run]) / total) for run in tenants))]
+        return [Claim(1.0, _streams(tenants, device), tuple((run, None, len(ranks[run]) / total) for run in tenants))]
     if not by_context:
         return [Claim(len(ranks[run]) / total, rest=((run, None, 1.0),)) for run in tenants]
     return [
@@ -140,58 +73,120 @@ def claims_on(tenants: dict[Run, list[int]], device: str, by_context: bool) -> l
     ]
 
 
-ANY_DEVICE = "(any)"
+def _claims(tenants: Tenants, held: Holding, device: str, by_context: bool, is_amount: bool) -> list[Claim]:
+    """The claims at one time. A job's share does not depend on which of its neighbours were traced."""
+    shares = core_shares(held.cores, np.zeros(len(held.job), np.int32), 1) if is_amount else np.ones(len(held.job))
+    claims = []
+    for job, share in zip(held.job.tolist(), shares.tolist(), strict=True):
+        own = {run: found for run, found in tenants.items() if run.jobs == [job]}
+        inner = _claims_of_runs(own, device, by_context, is_amount) if own else [Claim(1.0)]
+        claims += [replace(claim, share=claim.share * share, job=job) for claim in inner]
+    outside = {run: found for run, found in tenants.items() if len(run.jobs) != 1 or run.jobs[0] not in held.job}
+    if outside and not (is_amount and claims):
+        claims += _claims_of_runs(outside, device, by_context, is_amount)
+    return claims
 
 
-def _runs_on(run: Run, location: int, device: str) -> bool:
-    place = run.locations[location]
-    return place.kind == "stream" and device in (place.device, ANY_DEVICE)
+class Planner:
+    def __init__(self, scope: Scope, tenancy: Tenancy, reading: Reading, by_context: bool) -> None:
+        self._scope, self._tenancy, self._reading, self._by_context = scope, tenancy, reading, by_context
+        self._admitted = set(scope.runs())
+        self._columns = scope.job_columns(reading.reduction.names)
+        self._wanted_jobs = scope.wanted_jobs(self._columns)
+        self._wants_idle = scope.may_hold(dict.fromkeys([*self._columns, "run"], IDLE))
+        self._wants_untraced = scope.may_hold({"run": UNTRACED})
+        #: The jobs on whose nodes and in whose time there is some signal.
+        self.reached = np.zeros(len(self._wanted_jobs), bool)
 
+    def plan(self, signals: list[Signal]) -> list[Work]:
+        together: dict[tuple[object, ...], list[Signal]] = defaultdict(list)
+        for signal in signals:
+            series = signal.series
+            together[series.timebase, series.node, series.covers, series.run, series.location, signal.device].append(
+                signal
+            )
+        return [
+            piece
+            for group in together.values()
+            for place in self._tenancy.places(group[0].series)
+            for piece in self._plan_place(group, place)
+        ]
 
-def plan_shares(
-    scope: Scope, tenancy: Tenancy, signals: list[Signal], view: View, reduction: Reduction, by_context: bool,
-    is_amount: bool, name: str,
-) -> list[Work]:  # fmt: skip
-    together: dict[tuple[object, ...], list[Signal]] = defaultdict(list)
-    for signal in signals:
-        series = signal.series
-        together[series.timebase, series.node, series.run, series.location, signal.device].append(signal)
-    pieces, admitted = [], set(scope.runs())
-    for group in together.values():
-        tenants, device, series = tenancy.of(group[0]), group[0].device, group[0].series
-        if device and not any(_runs_on(run, at, device) for run, found in tenants.items() for at in found):
-            if is_amount and by_context and tenants:
-                scope.note(f"Device {device} ran no traced work, so what it used is (idle).")
-            device *= is_amount  # a gauge of a device with no traced work is shown by the host's contexts
-        for run in admitted & set(tenants) if by_context else ():
+    def note_jobs(self) -> None:
+        catalog, scope = self._scope.catalog, self._scope
+        jobs, counted = catalog.jobs, self._wanted_jobs & self.reached
+        for part in jobs.parts:
+            scope.uses(part)
+        if self._reading.is_amount and counted.any():
+            scope.note("A node's energy goes to the jobs that hold it, split by their allocated cores.")
+        if len(interrupted := np.flatnonzero(counted & catalog.allocations.interrupted)):
+            ids = listing(jobs.text("job", job) for job in interrupted[:9].tolist())
+            scope.note(
+                f"Job {ids} ran for less than its start to its end, as when suspended, so its window, and what it gets, is uncertain."
+            )
+        if "job" in self._reading.reduction.names and len(np.unique(codes := jobs.values("job")[counted])) < len(codes):
+            scope.note("Some job ids stand for several jobs. Add `submit` or `cluster` to the keys to tell them apart.")
+
+    def _device(self, device: str, tenants: Tenants) -> str:
+        """A gauge of a device with no traced work is shown by the host's contexts."""
+        if not device or _streams(tenants, device):
+            return device
+        if self._reading.is_amount and self._by_context and tenants:
+            self._scope.note(f"Device {device} ran no traced work, so what it used is (idle).")
+        return device * self._reading.is_amount
+
+    def _plan_place(self, signals: list[Signal], place: Place) -> Iterator[Work]:
+        scope, reading, held = self._scope, self._reading, place.jobs
+        first, last = min(s.extent[0] for s in signals), max(s.extent[1] for s in signals) + reading.closed
+        extents = {run: (run.start, run.end + reading.closed) for run in place.runs}
+        if reading.before:
+            extents = {run: (run.start - reading.before, run.start) for run in place.runs}
+            held = NO_JOBS if self._tenancy.by_run else held._replace(start=held.start - reading.before, end=held.start)
+        if any(signal.series.readings for signal in signals):
+            self.reached[held.between(first, last).job] = True
+        for run in self._admitted & set(place.runs) if self._by_context else ():
             for part in run.parts:
                 scope.uses(part)
-        first, last = min(signal.extent[0] for signal in group), max(signal.extent[1] for signal in group)
-        # A reading at the very end of a run is the run's.
-        closed = int(view == "readings")
-        extents = {run: (run.start, run.end + closed) for run in tenants}
-        edges = sorted({first, last + closed, *(edge for extent in extents.values() for edge in extent)})
-        for start, end in pairwise(edges):
-            active = {run: found for run, found in tenants.items() if extents[run][0] <= start < extents[run][1]}
-            if not active and not (first <= start < last + closed and scope.may_hold({"run": IDLE})):
+        device = self._device(signals[0].device, place.runs)
+        ends = (int(held.start.min(initial=first)), int(held.end.max(initial=last)))
+        for start, end in pairwise(sorted({*ends, *(edge for extent in extents.values() for edge in extent)})):
+            active = {run: found for run, found in place.runs.items() if extents[run][0] <= start < extents[run][1]}
+            if not active:
+                yield from self._plan_untraced(signals, held, place.fraction, start, end)
                 continue
-            for claim in claims_on(active, device, by_context):
-                runs = [run for run, _, _ in claim.rest if run]
-                if (runs and not admitted & set(runs)) or not _may_matter(scope, claim):
-                    continue
-                origin = runs[0].start if len(runs) == 1 else scope.origin_for(series.timebase, series.run, first)
-                for window in scope.windows(origin, start, end):
-                    for low, high, rows in _split(group, claim, *window):
-                        pieces.append(
-                            Work(rows, partial(_scan, group, claim, view, reduction, origin, name, low, high))
-                        )
-    return pieces
+            meanwhile = held.between(start, end)
+            for low, high in pairwise(np.unique([start, end, *meanwhile.start, *meanwhile.end]).tolist()):
+                for claim in _claims(active, meanwhile.between(low, high), device, self._by_context, reading.is_amount):
+                    yield from self._plan_claim(signals, replace(claim, share=claim.share * place.fraction), low, high)
 
+    def _with_origin(self, signals: list[Signal], runs: list[Run]) -> Reading:
+        series = signals[0].series
+        origin = runs[0].start if len(runs) == 1 else self._scope.origin_for(series.timebase, series.run)
+        return replace(self._reading, origin=origin)
 
-def _may_matter(scope: Scope, claim: Claim) -> bool:
-    run, location, _ = claim.rest[0]
-    rank = None if run is None or location is None else run.locations[location].rank
-    return rank is None or scope.may_hold({"rank": rank})
+    def _plan_untraced(
+        self, signals: list[Signal], held: Holding, fraction: float, start: int, end: int
+    ) -> Iterator[Work]:
+        if not self._wants_idle:
+            wanted = held.take(np.flatnonzero(self._wanted_jobs[held.job])).between(start, end)
+            if not len(wanted.job) or not self._wants_untraced:
+                return
+            start, end = int(wanted.start.min()), int(wanted.end.max())
+        reading = self._with_origin(signals, [])
+        for window in self._scope.windows(reading.origin, start, end):
+            for low, high, rows in split_window(signals, *window):
+                yield Work(rows, partial(scan_jobs, signals, held, fraction, self._columns, reading, low, high))
+
+    def _plan_claim(self, signals: list[Signal], claim: Claim, start: int, end: int) -> Iterator[Work]:
+        runs = [run for run, _, _ in claim.rest if run]
+        run, location, _ = claim.rest[0]
+        rank = None if run is None or location is None else run.locations[location].rank
+        if (runs and not self._admitted & set(runs)) or (rank is not None and not self._scope.may_hold({"rank": rank})):
+            return
+        reading = self._with_origin(signals, runs)
+        for window in self._scope.windows(reading.origin, start, end):
+            for low, high, rows in _split(signals, claim, *window):
+                yield Work(rows, partial(_scan, signals, claim, self._columns, reading, low, high))
 
 
 def _split(signals: list[Signal], claim: Claim, start: int, end: int) -> Iterator[tuple[int, int, int]]:
@@ -206,8 +201,7 @@ def _split(signals: list[Signal], claim: Claim, start: int, end: int) -> Iterato
 
 def _busy_states(reader: ChunkReader, run: Run, location: int, start: int, end: int, names: set[str]) -> Columns:
     states = states_between(reader, run, location, start, end, state_keys(run) & names)
-    activity = run.context_values("activity")
-    return take(states, ((activity != NONE) & (activity != INACTIVE))[states["context"]])
+    return take(states, run.is_busy[states["context"]])
 
 
 def _occupancy(states: list[Columns], start: int, end: int) -> tuple[Array, Array]:
@@ -224,10 +218,10 @@ def _occupancy(states: list[Columns], start: int, end: int) -> tuple[Array, Arra
 
 
 def _scan(
-    signals: list[Signal], claim: Claim, view: View, reduction: Reduction, origin: int, name: str, start: int, end: int,
+    signals: list[Signal], claim: Claim, job_columns: dict[str, Column], reading: Reading, start: int, end: int,
     reader: ChunkReader,
 ) -> Iterator[Rows]:  # fmt: skip
-    states = [_busy_states(reader, run, location, start, end, reduction.names) for run, location in claim.busy]
+    states = [_busy_states(reader, run, at, start, end, reading.reduction.names) for run, at in claim.busy]
     edges, busy = _occupancy(states, start, end)
     share = claim.share / np.maximum(busy, 1)
     shares = Curve(edges, share, share) if busy.max() > 1 else level(start, end, claim.share)
@@ -239,16 +233,18 @@ def _scan(
         )
     vacant = np.flatnonzero(busy == 0)
     for owner, at, part in claim.rest:
-        rows = Rows(len(vacant), {"time": edges[vacant]}, owner, unowned=IDLE, end=edges[vacant + 1])
+        rows = Rows(
+            len(vacant), {"time": edges[vacant]}, owner, unowned=IDLE if owner else UNTRACED, end=edges[vacant + 1]
+        )
         if owner and at is not None:
             rows.columns |= unplaced(rows.size, {"context"}) | {"location": np.full(rows.size, at, np.int32)}
             rows.unowned = NONE
         spans.append((rows, part))
+    for rows, _ in spans:
+        if claim.job is not None:
+            rows.columns[JOB], rows.job_columns = np.full(rows.size, claim.job, np.int32), job_columns
+        elif not (signals[0].series.run or reading.before):
+            rows.constants = dict.fromkeys(job_columns, IDLE)  # as it is when the question is about jobs alone
     for signal in signals:
-        measurer = Measurer(reader, signal, view, start, end, shares)
-        for rows, part in spans:
-            if rows.size:
-                rows = measurer.measure(replace(rows, origin=origin), reduction, name)
-                if part != 1 and view != "readings" and rows.value is not None:
-                    rows = replace(rows, value=rows.value * part, extras={n: v * part for n, v in rows.extras.items()})
-                yield rows
+        measurer = Measurer(reader, signal, reading, start, end, shares)
+        yield from (scaled(measurer.measure(rows), part) for rows, part in spans if rows.size)

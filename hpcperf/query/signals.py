@@ -14,6 +14,8 @@ from hpcperf.store.tables import ChunkReader
 
 #: A mean or a delta speaks for one interval. A step this many times the usual one means that a reading is missing.
 _MISSED_READING = 1.9
+#: The device of a meter that does not say which one it measures.
+ANY_DEVICE = "(any)"
 
 
 class Curve(NamedTuple):
@@ -33,6 +35,21 @@ class Curve(NamedTuple):
         left = np.where(outside, np.nan, self.left[piece])
         slope = (self.right[piece] - left) / (self.edges[piece + 1] - self.edges[piece])
         return Curve(edges, *(left + slope * (at - self.edges[piece]) for at in (edges[:-1], edges[1:])))
+
+
+def on_common_edges(curves: list[Curve]) -> list[Curve]:
+    if all(np.array_equal(curve.edges, curves[0].edges) for curve in curves[1:]):
+        return curves
+    edges = np.unique(np.concatenate([curve.edges for curve in curves]))
+    return [curve.on(edges) for curve in curves]
+
+
+def add_curves(curves: list[Curve]) -> Curve:
+    """The sum, which has a gap wherever any term has."""
+    if len(curves) <= 1:
+        return curves[0] if curves else Curve(np.empty(0, np.int64), np.empty(0), np.empty(0))
+    edges, lefts, rights = zip(*on_common_edges(curves), strict=True)
+    return Curve(edges[0], np.sum(lefts, axis=0), np.sum(rights, axis=0))
 
 
 def valid_readings(series: Series, reader: ChunkReader, start: int, end: int) -> Readings:
@@ -102,6 +119,8 @@ class Signal:
     within: list[Series] = field(default_factory=list)
     #: Whether a device's streams share it, and not the node's ranks.
     device: str = ""
+    #: Makes energy another measure, such as its cost. A curve is constant on each piece.
+    factor: Curve | float = 1.0
     gap_steps: int = field(default_factory=lambda: setting("gap-steps"))
 
     @property
@@ -115,15 +134,20 @@ class Signal:
         return min(starts), max(ends)
 
     def curve(self, reader: ChunkReader, start: int, end: int) -> Curve:
-        curves = [curve_of(s, valid_readings(s, reader, start, end), self.gap_steps) for s in self.parts + self.within]
-        if len(curves) > 1:
-            edges = np.unique(np.concatenate([curve.edges for curve in curves]))
-            curves = [curve.on(edges) for curve in curves]
-        parts, masks = curves[: len(self.parts)], curves[len(self.parts) :]
-        left, right = (np.sum([curve[side] for curve in parts], axis=0) * self.sign for side in (1, 2))
-        if masks:
-            left = np.where(np.all([np.isnan(mask.left) for mask in masks], axis=0), np.nan, left)
-        return Curve(parts[0].edges, left, right)
+        def read(series: list[Series]) -> list[Curve]:
+            return [curve_of(one, valid_readings(one, reader, start, end), self.gap_steps) for one in series]
+
+        curve, factor = add_curves(read(self.parts)), self.factor
+        if self.within:
+            curve, *masks = on_common_edges([curve, *read(self.within)])
+            curve = curve._replace(left=np.where(np.all([np.isnan(m.left) for m in masks], axis=0), np.nan, curve.left))
+        if isinstance(factor, Curve):
+            low, high = max(int(np.searchsorted(factor.edges, start)) - 1, 0), int(np.searchsorted(factor.edges, end))
+            curve, factor = on_common_edges([curve, Curve(factor.edges[low : high + 1], *[factor.left[low:high]] * 2)])
+        scale = self.sign * (factor.left if isinstance(factor, Curve) else factor)
+        return (
+            curve if np.isscalar(scale) and scale == 1 else Curve(curve.edges, curve.left * scale, curve.right * scale)
+        )
 
     def trend(self, reader: ChunkReader, start: int, end: int) -> Curve:
         """The readings joined by lines across any gap: a change over a gap is known, though its course is not."""

@@ -7,9 +7,10 @@ from typing import Any
 
 from hpcperf.model.times import format_duration, format_stamp
 
-_KEYWORDS = set(
-    ["select", "from", "where", "group", "by", "having", "order", "limit", "as", "asc", "desc", "or", "and", "not", "between", "in", "like", "is", "null", "per"]
-)
+_KEYWORDS = {
+    *("select", "from", "where", "group", "by", "having", "order", "limit", "as", "asc", "desc"),
+    *("or", "and", "not", "between", "in", "like", "is", "null", "per", "distinct"),
+}
 
 
 @dataclass(frozen=True)

@@ -146,7 +146,7 @@ def _check_function(call: Call, measure: Measure, is_own: bool) -> None:
     name, function = measure.name, call.function
     per_rank = f"Name the unit to range over, as in {function}(sum({Name(name)}) PER rank)."
     over_states = any(entry.shape == "states" for entry in measure.tables)
-    if function in ("integral", "coverage"):
+    if function in ("integral", "coverage", "baseline", "rise"):
         raise HpcperfError(f"{call}: {name} is not a series over time. Use sum({Name(name)}).")
     if is_own and name == "time":
         if function not in ("min", "max"):

@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 
-from hpcperf.model.activity import COMMUNICATION, COMPUTE, INACTIVE, IO, SYNCHRONIZATION
+from hpcperf.model.activity import ACTIVITIES
 from hpcperf.model.contexts import CONTEXT_KEYS
 from hpcperf.model.errors import HpcperfError, listing, nearest
+from hpcperf.model.jobs import MOMENTS
 from hpcperf.model.metrics import QUANTITIES, Metric
 from hpcperf.model.shapes import MESSAGE_KINDS, Shape
+from hpcperf.model.site import TOPOLOGY_KEYS
 from hpcperf.query.meters import is_meter
 from hpcperf.query.points import point_keys
 from hpcperf.query.scope import Scope
 from hpcperf.query.states import state_keys
 from hpcperf.store.catalog import Catalog
+from hpcperf.store.records import Records
 from hpcperf.store.runs import LOCATION_KEYS, Run
 from hpcperf.store.series import Series
 
@@ -22,6 +25,22 @@ _BUILT_IN: dict[str, Shape] = {
     "duration": "states", "elapsed": "states", "calls": "states", "time": "states",
     "messages": "messages", "samples": "samples",
 }  # fmt: skip
+
+
+RECORD_SHAPES = ("jobs", "steps")
+#: Measures that are the IT energy times a factor, and the two whose ratio is the PUE.
+WEIGHTED = ("cost", "co2", "cooling_energy", "facility_energy")
+PUE_PARTS = ("#facility energy", "#IT energy")
+#: Columns of jobs that come from meters, and those that are a count times the elapsed hours.
+ATTRIBUTED = ("energy", *WEIGHTED)
+HOURS = {"node_hours": "nodes", "cpu_hours": "cpus", "gpu_hours": "gpus"}
+
+
+def record_columns(records: Records) -> list[str]:
+    """The standard columns, whether or not this log has them; then what the log has besides."""
+    standard = ["job", *["step"] * (records.shape == "steps"), "name", "user", "state", *MOMENTS, "elapsed", "nodes"]
+    attributed = ATTRIBUTED if records.shape == "jobs" else ATTRIBUTED[:1]
+    return list(dict.fromkeys([*standard, "nodelist", "cpus", *attributed, *HOURS, *records.names]))
 
 
 def run_keys(run: Run) -> set[str]:
@@ -37,6 +56,8 @@ def all_keys(catalog: Catalog) -> set[str]:
     keys = {"run", "time", "iteration", "sensor", "metric", *LOCATION_KEYS, *CONTEXT_KEYS}
     for run in catalog.runs.values():
         keys |= run_keys(run) | context_keys(run)
+    for records in (catalog.jobs, catalog.steps):
+        keys |= set(record_columns(records)) if records.parts else set()
     for part in catalog.parts:
         keys |= {key for series in part.info.series for key in series.labels}
         keys |= {key for shape in POINT_SHAPES if shape in part.tables for key in point_keys(part.tables[shape])}
@@ -51,11 +72,12 @@ def values_of(catalog: Catalog, key: str) -> set[str] | None:
     values = {label for table in tables for label in table.labels(key)}
     values |= {"kind": set(MESSAGE_KINDS), "location_kind": {"thread", "stream"}}.get(key, set())
     values |= {str(own[key]) for series in catalog.series if key in (own := series.keys())}
+    values |= catalog.site.places(key) if key in TOPOLOGY_KEYS else set()
     for run in catalog.runs.values():
         if key in LOCATION_KEYS:
             values |= set(map(str, run.location_values[key].tolist()))
         elif key == "activity" or (key == "phase" and not run.marks_phases):
-            values |= {COMPUTE, COMMUNICATION, SYNCHRONIZATION, IO, INACTIVE}
+            values |= set(ACTIVITIES)
         elif key in CONTEXT_KEYS or key in run.attributes:
             values |= set(run.context_values(key))
         elif key in run_keys(run):
@@ -67,14 +89,18 @@ def all_measures(catalog: Catalog) -> set[str]:
     metrics = [series.metric for series in catalog.series] + [
         column.metric
         for part in catalog.parts
-        for table in part.info.tables.values()
+        for shape, table in part.info.tables.items()
         for column in table.columns.values()
-        if column.metric
+        if column.metric and shape not in RECORD_SHAPES
     ]
     names = {name for metric in metrics for name in (metric.name, metric.quantity, *metric.aliases)}
     names |= {name for name, shape in _BUILT_IN.items() for run in catalog.runs.values() if run.has(shape)} - {"time"}
     names |= {"bytes"} if "messages" in names else set()
-    return (names | ({"energy", "power"} if any(map(is_meter, catalog.series)) else set())) - {""}
+    if any(map(is_meter, catalog.series)):
+        names |= {"energy", "power", "pue", *WEIGHTED}
+    if "consumed_energy" in catalog.jobs.names:
+        names |= {"energy", "cost", "co2"}
+    return names - {""}
 
 
 @dataclass(frozen=True)
@@ -94,6 +120,20 @@ class Measure:
     series: tuple[Series, ...] = ()
     #: Whether it is a node's `energy` or `power`, from whichever meters it has.
     metered: bool = False
+    #: For a measure that is `energy` times a factor, its name.
+    factor: str = ""
+
+
+def has_metric(catalog: Catalog, name: str) -> bool:
+    """Whether a source has a metric of this name, which then goes before a measure that hpcperf works out."""
+    columns = (
+        column
+        for part in catalog.parts
+        for shape, table in part.info.tables.items()
+        if shape not in RECORD_SHAPES
+        for column in table.columns
+    )
+    return any(known.casefold() == name for known in (*columns, *(series.metric.name for series in catalog.series)))
 
 
 def find_measure(scope: Scope, name: str) -> Measure:
@@ -101,8 +141,15 @@ def find_measure(scope: Scope, name: str) -> Measure:
     folded, runs = name.casefold(), scope.runs()
     shapes = [shape for shape in _PREFERENCE if scope.source in (None, shape)]
     series = [s for s in scope.catalog.series if scope.source is None and (s.run is None or s.run in runs)]
-    if folded in ("energy", "power") and (meters := tuple(filter(is_meter, series))):
-        return Measure(folded, series=meters, metered=True)
+    is_weighted = (folded in WEIGHTED and not has_metric(scope.catalog, folded)) or name in PUE_PARTS
+    if folded in ("energy", "power") or is_weighted:
+        meters = tuple(filter(is_meter, series))
+        is_reported = folded in ("energy", "cost", "co2") and "consumed_energy" in scope.catalog.jobs.names
+        if meters or (is_reported and scope.source is None):
+            name = name if name in PUE_PARTS else folded
+            return Measure(name, series=meters, metered=True, factor=name * is_weighted)
+        if is_weighted:
+            raise _unknown(scope, "energy")
     columns = [
         InTable(run, shape, column, info.metric)
         for run in runs
@@ -123,7 +170,8 @@ def find_measure(scope: Scope, name: str) -> Measure:
         in_series = [entry for entry in series if wanted in names(entry)[tier]]
         if tier == 0 and own:
             in_tables = [entry for entry in columns if folded in names(entry)[1] and folded != "time"]
-        if tier >= 2:
+        if tier >= 2 and not (scope.by_metric and not in_tables):
+            in_series = _preferring_nodes(scope, name, in_series)
             _require_one(scope, name, {entry.metric.name for entry in in_tables + in_series if entry.metric})
         by_run = {entry.run: entry for entry in reversed(own + in_tables)}
         if by_run or in_series:
@@ -142,10 +190,20 @@ def _built_in_shape(run: Run, name: str, source: str | None) -> Shape | None:
     return shape if shape and run.has(shape) and source in (None, shape) else None
 
 
+def _preferring_nodes(scope: Scope, name: str, series: list[Series]) -> list[Series]:
+    """If just one of the metrics is measured on nodes, it is meant, and not those of racks and rooms."""
+    on_nodes = {one.metric.name for one in series if one.node and not one.covers}
+    others = {one.metric.name for one in series} - on_nodes
+    if len(on_nodes) != 1 or not others:
+        return series
+    scope.note(f"Other metrics of {name}, which are not measured on nodes: {listing(sorted(others))}.")
+    return [one for one in series if one.metric.name in on_nodes]
+
+
 def _require_one(scope: Scope, name: str, metrics: set[str]) -> None:
     if len({metric.casefold() for metric in metrics}) > 1:
         choices = listing((f'"{metric}"' for metric in sorted(metrics)), 16)
-        raise HpcperfError(f"Several metrics could be {name}: {choices}. Name one of them.")
+        raise HpcperfError(f"Several metrics could be {name}: {choices}. Name one of them, or add GROUP BY metric.")
     if metrics:
         scope.note(f"{name} is the metric {min(metrics)}.")
 
@@ -165,6 +223,8 @@ def _unknown(scope: Scope, name: str) -> HpcperfError:
         return HpcperfError(
             f"There is no meter with a timeline{among}, so {folded} cannot be given. Import a power log."
         )
+    if scope.catalog.jobs.parts and folded in map(str.casefold, record_columns(scope.catalog.jobs)):
+        return HpcperfError(f"{name} is a column of the job log. Add FROM jobs.")
     if folded in known or folded in _BUILT_IN or folded in (*QUANTITIES, "bytes"):
         needs = " It needs a trace with time stamps." if folded in ("elapsed", "time") else ""
         return HpcperfError(

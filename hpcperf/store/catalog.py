@@ -1,12 +1,19 @@
-"""A snapshot of a store: its live sources, runs and series."""
+"""A snapshot of a store: its live sources, and the runs, series and jobs that they make up with the site file."""
 
 from functools import cached_property
 from pathlib import Path
 
+from msgspec import structs
+
 from hpcperf.model.errors import HpcperfError, nearest
+from hpcperf.model.hostlists import expand_hosts
 from hpcperf.model.shapes import natural_order
-from hpcperf.store.manifest import SourceInfo
+from hpcperf.model.site import TOPOLOGY_KEYS, Site, is_glob, names_host
+from hpcperf.store import links
+from hpcperf.store.allocations import Allocations
+from hpcperf.store.manifest import PartInfo, SourceInfo
 from hpcperf.store.nodes import NodeNames
+from hpcperf.store.records import Records
 from hpcperf.store.runs import Run, StoredPart
 from hpcperf.store.segments import Segment, is_store, read_segments
 from hpcperf.store.series import Series, join_series
@@ -23,9 +30,11 @@ class Catalog:
             for index, source in enumerate(segment.manifest.sources)
             if (segment.name, index) not in removed
         ]
+        self.site = next((s.manifest.site for s in reversed(segments) if s.manifest.site is not None), Site())
         live = [(s, part) for s in segments for part in s.manifest.parts if (s.name, part.source) not in removed]
-        self.nodes = NodeNames(place.node for _, part in live for place in (*part.locations, *part.series))
-        self.parts = [StoredPart(segment, self.nodes.respell(part)) for segment, part in live]
+        self.nodes = NodeNames(place.node for _, part in live for place in part.placed)
+        self._imported = [StoredPart(segment, self._described(self.nodes.respell(part))) for segment, part in live]
+        self._places: dict[str, dict[str, str]] = {}
 
     @classmethod
     def open(cls, root: Path, may_be_new: bool = False) -> "Catalog":
@@ -36,28 +45,112 @@ class Catalog:
         problem = "is not an hpcperf store" if root.exists() else "does not exist"
         raise HpcperfError(f"{root} {problem}. Make a store with: hpcperf ingest STORE PATH...")
 
+    def _described(self, part: PartInfo) -> PartInfo:
+        if not self.site.sensors:
+            return part
+        series = [structs.replace(one, metric=self.site.sensor_for(one).applied_to(one.metric)) for one in part.series]
+        return structs.replace(part, series=series)
+
     @cached_property
+    def jobs(self) -> Records:
+        return Records(self._imported, "jobs")
+
+    @cached_property
+    def steps(self) -> Records:
+        return Records(self._imported, "steps")
+
+    @cached_property
+    def allocations(self) -> Allocations:
+        return Allocations(self.jobs, self.nodes)
+
+    @cached_property
+    def _linked(self) -> tuple[list[StoredPart], dict[str, Run]]:
+        by_run: dict[str, list[StoredPart]] = {}
+        for part in self._imported:
+            if (name := part.segment.manifest.run) and not {"jobs", "steps"} >= set(part.info.tables):
+                by_run.setdefault(name, []).append(part)
+        runs: dict[str, Run] = {}
+        placed: dict[StoredPart, StoredPart] = {}
+        for name in sorted(by_run, key=natural_order):
+            run = Run(name, by_run[name], self.site)
+            candidates = links.candidate_jobs(run, self.jobs, self.allocations) if self.jobs.parts else []
+            if len(candidates) == 1:
+                parts = links.placed_by_job(run, by_run[name], candidates[0], self.allocations)
+                placed |= dict(zip(by_run[name], parts, strict=True))
+                run = Run(name, parts, self.site)
+                run.metadata |= links.inherited_keys(self.jobs, candidates[0])
+            run.jobs, runs[name] = candidates, run
+        return [placed.get(part, part) for part in self._imported], runs
+
+    @property
+    def parts(self) -> list[StoredPart]:
+        return self._linked[0]
+
+    @property
     def runs(self) -> dict[str, Run]:
-        parts: dict[str, list[StoredPart]] = {}
-        for part in self.parts:
-            if name := part.segment.manifest.run:
-                parts.setdefault(name, []).append(part)
-        return {name: Run(name, parts[name]) for name in sorted(parts, key=natural_order)}
+        return self._linked[1]
 
     @cached_property
     def series(self) -> list[Series]:
-        return join_series(self.parts, self.runs)
+        joined = join_series(self.parts, self.runs)
+        for series in joined if self.site.nodes or self.site.sensors else ():
+            series.sensor = self.site.sensor_for(series.tracks[-1].info)
+            cover = series.sensor.covers or self._implied_cover(series)
+            series.covers = self._covered(cover) if cover else None
+            places = [self.place_of(node) for node in (series.covers if cover else [str(series.keys()["node"])]) or ()]
+            series.place = {
+                k: v for k, v in (places[0] if places else {}).items() if all(p.get(k) == v for p in places)
+            }
+        return joined
+
+    def place_of(self, node: str) -> dict[str, str]:
+        if node not in self._places:
+            self._places[node] = self.site.place_of(node)
+        return self._places[node]
+
+    def _implied_cover(self, series: Series) -> str | None:
+        for key in TOPOLOGY_KEYS:
+            name = series.node or series.labels.get(key, "")
+            if name in self._place_names[key] and not self.place_of(series.node):
+                return f"{key}:{name}"
+        return None
+
+    @cached_property
+    def _place_names(self) -> dict[str, set[str]]:
+        return {key: self.site.places(key) for key in TOPOLOGY_KEYS}
+
+    @cached_property
+    def machine_nodes(self) -> list[str]:
+        """Every compute node that the site file, a job, a run or a series names."""
+        listed = [host for entry in self.site.nodes if not is_glob(entry.hosts) for host in expand_hosts(entry.hosts)]
+        listed += self.allocations.nodes if self.jobs.parts else []
+        not_nodes = {name for names in self._place_names.values() for name in names}
+        not_nodes |= {
+            one.node for part in self._imported for one in part.info.series if self.site.sensor_for(one).covers
+        }
+        known = [node for node in self.nodes.all() if node not in not_nodes]
+        spelling = NodeNames([*known, *listed])
+        return sorted({spelling.canonical(node) for node in (*known, *listed)}, key=natural_order)
+
+    def _covered(self, cover: str) -> tuple[str, ...]:
+        level, _, name = cover.partition(":")
+        if level == "nodes":
+            listed = [] if is_glob(name) else [self.nodes.canonical(host) for host in expand_hosts(name)]
+            known = [node for node in self.machine_nodes if names_host(name, node)]
+            return tuple(dict.fromkeys(map(NodeNames([*known, *listed]).canonical, [*known, *listed])))
+        return tuple(node for node in self.machine_nodes if level == "site" or self.place_of(node).get(level) == name)
 
     @cached_property
     def metadata_only_keys(self) -> set[str]:
         labels = {key for part in self.parts for series in part.info.series for key in series.labels}
-        return {key for run in self.runs.values() for key in run.metadata} - labels - {"sensor", "metric"}
+        keys = {key for run in self.runs.values() for key in run.metadata}
+        return keys - labels - {"sensor", "metric", *self.jobs.names, *TOPOLOGY_KEYS}
 
     @cached_property
     def zone(self) -> str:
-        """The zone of stamps in questions: the one given with --tz, if all imports that gave one agree."""
-        zones = {part.segment.manifest.options.get("tz") for part in self.parts} - {None}
-        return str(zones.pop()) if len(zones) == 1 else "UTC"
+        """The zone of stamps in questions: the site's, or else the one given with --tz if all imports agree."""
+        zones = {part.segment.manifest.options.get("tz") for part in self._imported} - {None}
+        return self.site.timezone or (str(zones.pop()) if len(zones) == 1 else "UTC")
 
     def run(self, name: str) -> Run:
         if name not in self.runs:

@@ -12,6 +12,7 @@ import numpy as np
 
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import Array
+from hpcperf.model.site import Site
 from hpcperf.store.chunks import describe_array, describe_group, read_chunk, write_chunk
 from hpcperf.store.runs import StoredPart
 from hpcperf.store.segments import DERIVED, staging
@@ -49,11 +50,11 @@ class Pyramid(NamedTuple):
         return out
 
 
-def derived_name(subject: str, parts: Iterable[StoredPart]) -> str:
-    inputs = sorted({(part.segment.name, part.info.name) for part in parts})
+def derived_name(subject: str, parts: Iterable[StoredPart], site: Site) -> str:
+    inputs = sorted({(part.segment.name, part.info.name, part.info.shift) for part in parts})
     digests = (
         hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:12]
-        for value in (subject, [inputs, setting("gap-steps")])
+        for value in (subject, [inputs, site, setting("gap-steps")])
     )
     return "-".join(digests)
 

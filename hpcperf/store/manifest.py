@@ -8,6 +8,7 @@ from hpcperf.model.contexts import Frame
 from hpcperf.model.metrics import Metric
 from hpcperf.model.notes import Note
 from hpcperf.model.shapes import Location, SeriesInfo, Shape
+from hpcperf.model.site import Site
 from hpcperf.model.times import Clock
 
 FORMAT_VERSION = 1
@@ -54,6 +55,11 @@ class PartInfo(Struct, omit_defaults=True):
     notes: list[Note] = []
     metadata: dict[str, str] = {}
 
+    @property
+    def placed(self) -> list[Location | SeriesInfo]:
+        """Whatever is on a node."""
+        return [*self.locations, *self.series]
+
 
 class SourceInfo(Struct):
     name: str
@@ -70,5 +76,9 @@ class Manifest(Struct, omit_defaults=True):
     options: dict[str, Any] = {}
     sources: list[SourceInfo] = []
     parts: list[PartInfo] = []
+    #: The zone in which stamps that name none were read.
+    zone: str = "UTC"
+    #: A site file, which replaces any earlier one.
+    site: Site | None = None
     #: The sources that this segment supersedes, as (segment, index of the source in it).
     removes: list[tuple[str, int]] = []

@@ -31,13 +31,13 @@ class NodeNames:
 
     def canonical(self, name: str) -> str:
         """The spelling that was imported first."""
-        return self._first.get(self._identity(name), name)
+        return self._first.get(self._identity(name)) or self._first.get(_short(name.casefold())) or name
 
     def all(self) -> list[str]:
         return [name for name in self._first.values() if name]
 
     def respell(self, part: PartInfo) -> PartInfo:
-        if all(self.canonical(place.node) == place.node for place in (*part.locations, *part.series)):
+        if all(self.canonical(place.node) == place.node for place in part.placed):
             return part
         return structs.replace(
             part,

@@ -8,15 +8,16 @@ from pathlib import Path
 import numpy as np
 from msgspec import structs
 
+from hpcperf.model.activity import INACTIVE
 from hpcperf.model.contexts import ContextTree
-from hpcperf.model.notes import Note, merge_notes
 from hpcperf.model.shapes import MISSING, NONE, Array, Location, Shape, natural_order
+from hpcperf.model.site import TOPOLOGY_KEYS, Site
 from hpcperf.model.times import Clock
 from hpcperf.store.manifest import PartInfo, SourceInfo
 from hpcperf.store.segments import Segment
 from hpcperf.store.tables import Table
 
-LOCATION_KEYS = ("node", "rank", "thread", "location_kind", "device")
+LOCATION_KEYS = ("node", "rank", "thread", "location_kind", "device", *TOPOLOGY_KEYS)
 
 
 @dataclass(eq=False)
@@ -59,8 +60,10 @@ class RunTable:
 
 
 class Run:
-    def __init__(self, name: str, parts: list[StoredPart]) -> None:
-        self.name = name
+    def __init__(self, name: str, parts: list[StoredPart], site: Site) -> None:
+        self.name, self._site = name, site
+        #: The rows of the jobs that it may have run in. It is linked if there is just one.
+        self.jobs: list[int] = []
         #: A meter imported beside the traces shares their clock, but does not set the run's extent.
         self.parts = [part for part in parts if part.info.is_trace] or parts
         self.metadata: dict[str, str] = {}
@@ -143,22 +146,27 @@ class Run:
         return self._setters[key]
 
     @cached_property
+    def is_busy(self) -> Array:
+        """Whether a location that is in each context is at work in a region."""
+        activity = self.context_values("activity")
+        return np.asarray((activity != NONE) & (activity != INACTIVE))
+
+    @cached_property
     def marks_phases(self) -> bool:
         return any(frame.phase for part in self.parts for frame in part.info.frames)
 
     @cached_property
     def location_values(self) -> dict[str, Array]:
         places = self.locations
+        topology = {node: self._site.place_of(node) for node in self.nodes}
         return {
+            **{key: np.array([topology[p.node].get(key, NONE) for p in places], object) for key in TOPOLOGY_KEYS},
             "rank": np.array([MISSING if place.rank is None else place.rank for place in places], np.int64),
             "node": np.array([place.node or NONE for place in places], object),
             "thread": np.array([place.thread or NONE for place in places], object),
             "location_kind": np.array([place.kind for place in places], object),
             "device": np.array([place.device or NONE for place in places], object),
         }
-
-    def notes(self) -> list[Note]:
-        return merge_notes(note for part in self.parts for note in part.info.notes)
 
 
 def _join_locations(parts: list[StoredPart]) -> tuple[list[Location], dict[StoredPart, Array]]:

@@ -8,7 +8,8 @@ import numpy as np
 
 from hpcperf.model.metrics import Metric
 from hpcperf.model.shapes import NONE, Array, SeriesInfo
-from hpcperf.model.times import Clock
+from hpcperf.model.site import Sensor
+from hpcperf.model.times import Clock, parse_duration
 from hpcperf.model.units import answer_unit, comparable, conversion
 from hpcperf.store.runs import Run, StoredPart
 from hpcperf.store.tables import ChunkReader, Table
@@ -54,6 +55,10 @@ class Series:
         self.unit = unit
         self.node, self.labels = latest.info.node, latest.info.labels
         self.run, self.location = run, location
+        #: From the site file: what it says of the sensor, the nodes that it covers if not just its own, and where.
+        self.sensor = Sensor(self.metric.name)
+        self.covers: tuple[str, ...] | None = None
+        self.place: dict[str, str] = {}
         self.timebase: str = latest.part.timebase
         self.clock: Clock = latest.part.info.clock
         self.readings = sum(track.info.readings for track in tracks)
@@ -71,12 +76,17 @@ class Series:
 
     @property
     def overlaps(self) -> bool:
-        spans = sorted((track.first, track.last) for track in self.tracks)
-        return any(later[0] < earlier[1] for earlier, later in pairwise(spans))
+        pairs = pairwise(sorted(self.tracks, key=lambda track: track.first))
+        return any(later.first < earlier.last for earlier, later in pairs)
 
     def keys(self) -> dict[str, str | int]:
         """The keys of the query language that this series has by itself."""
-        keys: dict[str, str | int] = {"sensor": self.metric.name, **self.labels, "metric": self.metric.name}
+        keys: dict[str, str | int] = {
+            "sensor": self.metric.name,
+            **self.labels,
+            **self.place,
+            "metric": self.metric.name,
+        }
         keys["node"] = self.node or NONE
         if self.run and self.location is not None:
             place = self.run.locations[self.location]
@@ -93,7 +103,29 @@ class Series:
         after = min((track.first for track in self.tracks if track.first > end), default=end)
         return [track for track in self.tracks if track.last >= before and track.first <= after]
 
+    @property
+    def is_masked(self) -> bool:
+        return bool(self.sensor.mask or self.sensor.valid or self.sensor.stuck)
+
+    def _believed(self, values: Array) -> Array:
+        if not (self.sensor.mask or self.sensor.valid):
+            return values
+        low, high = self.sensor.valid or (-np.inf, np.inf)
+        return np.where(np.isin(values, self.sensor.mask) | (values < low) | (values > high), np.nan, values)
+
     def read(self, reader: ChunkReader, start: int, end: int) -> Readings:
+        """The readings of a window, with NaN for those that the site file masks, and usually some on each side."""
+        if not self.sensor.stuck:
+            return self._read(reader, start, end)
+        longest = parse_duration(self.sensor.stuck)
+        time, value, step = self._read(reader, start - longest, end + longest)
+        stretch = np.cumsum(np.append(True, value[1:] != value[:-1]))
+        first, last = np.searchsorted(stretch, stretch), np.searchsorted(stretch, stretch, "right") - 1
+        value = np.where(time[last] - time[first] > longest, np.nan, value)
+        inside = (time >= start) & (time <= end)  # further out, a stretch may go on past what was read
+        return Readings(time[inside], value[inside], step[inside])
+
+    def _read(self, reader: ChunkReader, start: int, end: int) -> Readings:
         """The readings of a window and at least one on each side. Of two at one stamp, the later import's is kept."""
         pieces = []
         tracks = self._tracks_around(start, end)
@@ -102,7 +134,7 @@ class Series:
             step = track.info.step if track.info.readings >= _ENOUGH_FOR_A_STEP else self.step
             for block in track.blocks_around(start, end).tolist():
                 time, value = (reader.blocks(track.table, column, block) for column in ("time", "value"))
-                pieces.append((time, convert(value, factor, offset), np.full(len(time), step)))
+                pieces.append((time, convert(self._believed(value), factor, offset), np.full(len(time), step)))
         time, value, steps = (np.concatenate(column) for column in zip(*pieces, strict=True))
         if len(tracks) > 1 and np.any(time[1:] <= time[:-1]):
             order = np.lexsort((~np.isnan(value), time))
@@ -137,8 +169,7 @@ def join_series(parts: list[StoredPart], runs: dict[str, Run]) -> list[Series]:
     for part in parts:
         table = part.tables.get("series")
         for index, info in enumerate(part.info.series):
-            blocks = table.blocks_of(index) if table else []
-            if not table or not len(blocks):
+            if not table or not len(blocks := table.blocks_of(index)):
                 continue
             name, owned = info.metric.name.casefold(), part.info.is_trace or info.location is not None
             run = runs[part.segment.manifest.run or ""] if owned else None
@@ -149,6 +180,6 @@ def join_series(parts: list[StoredPart], runs: dict[str, Run]) -> list[Series]:
                 known.append(unit := answer_unit(info.metric.unit))
             place = info.node, tuple(sorted(info.labels.items())), run, location
             key = unit, name, info.metric.kind, part.timebase, *place
-            found.setdefault(key, []).append(Track(part, info, table, np.asarray(blocks)))
+            found.setdefault(key, []).append(Track(part, info, table, blocks))
             owners[key] = run, location
     return [Series(tracks, str(key[0]), *owners[key]) for key, tracks in found.items()]

@@ -19,7 +19,7 @@ def plot_answer(result: Result) -> Any:
     measures = [name for name in frame if name not in result.keys and pd.api.types.is_numeric_dtype(frame[name])]
     if not measures or frame.empty:
         raise HpcperfError("The answer holds no numbers to plot.")
-    panels = [_panel(result, frame, name).opts(width=720, height=360, show_grid=True) for name in measures]
+    panels = [_panel(result, frame, name).opts(frame_width=620, frame_height=240, show_grid=True) for name in measures]
     return panels[0] if len(panels) == 1 else hv.Layout(panels).cols(1).opts(shared_axes=False)
 
 
@@ -28,7 +28,9 @@ def _label(frame: pd.DataFrame, keys: list[str]) -> Any:
 
 
 def _panel(result: Result, frame: pd.DataFrame, name: str) -> Any:
-    value = hv.Dimension("value", label=name, unit=result.units.get(name) or None)
+    value = hv.Dimension(
+        "value", label=name, unit=None if result.units.get(name) in ("", "count") else result.units.get(name)
+    )
     data = pd.DataFrame({"value": frame[name].astype(float)})
     axis = next((key for key in ("time", "iteration") if key in result.keys), None)
     if axis is None:
@@ -39,16 +41,20 @@ def _panel(result: Result, frame: pd.DataFrame, name: str) -> Any:
             k if len(k) <= _LONGEST_LABEL else f"{k[:_LONGEST_LABEL]}… ({i})" for i, k in shown["key"].items()
         ]
         bars = hv.Bars(shown[::-1], hv.Dimension("key", label=", ".join(result.keys) or " "), value)
-        return bars.opts(invert_axes=True, tools=["hover"], title=title, color="#0072b2", line_alpha=0)
+        return bars.opts(
+            invert_axes=True, tools=["hover"], title=title, color="#0072b2", line_alpha=0, xformatter="%.4g"
+        )
     is_stamp = isinstance(frame[axis].dtype, pd.DatetimeTZDtype)
     data["along"] = frame[axis].dt.tz_localize(None) if is_stamp else pd.to_numeric(frame[axis], errors="coerce")
     others = [key for key in result.keys if key != axis]
     data["key"] = _label(frame, others)
     along = hv.Dimension("along", label=axis, unit="UTC" if is_stamp else result.units.get(axis))
+    # An axis of amounts that does not start at zero makes a small change look large.
+    is_amount = result.units.get(name) in ("s", "J", "B", "count") and data["value"].min() >= 0
     curves = {
         key: hv.Curve(rows, along, value).opts(tools=["hover"])
         for key, rows in data.dropna(subset="along").groupby("key", sort=False)
     }
     return hv.NdOverlay(curves, hv.Dimension("key", label=", ".join(others) or " ")).opts(
-        legend_position="right", show_legend=bool(others)
+        legend_position="right", show_legend=bool(others), ylim=(0 if is_amount else None, None), yformatter="%.4g"
     )
