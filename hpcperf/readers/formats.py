@@ -1,7 +1,7 @@
 """The formats that hpcperf reads, and telling them apart by content."""
 
 from hpcperf.model.errors import HpcperfError, nearest
-from hpcperf.readers import schedulers, tables
+from hpcperf.readers import schedulers, tables, telemetry
 from hpcperf.readers.caliper import CALIPER, CALIPER_JSON
 from hpcperf.readers.otf2 import OTF2
 from hpcperf.readers.source import Format, Source
@@ -9,7 +9,7 @@ from hpcperf.readers.trace_events import TRACE_EVENTS
 
 _TABLE = schedulers.unless_sacct(tables.TABLE)
 #: Tried in this order. A plain table can look like anything, so it comes last.
-RECOGNISED = [OTF2, CALIPER, CALIPER_JSON, TRACE_EVENTS, *schedulers.FORMATS, _TABLE]
+RECOGNISED = [OTF2, CALIPER, CALIPER_JSON, TRACE_EVENTS, *telemetry.FORMATS, *schedulers.FORMATS, _TABLE]
 TABLE_FORMATS = [tables.SERIES, tables.INTERVALS, tables.SAMPLES, _TABLE]
 _BY_NAME = {entry.name: entry for entry in RECOGNISED + TABLE_FORMATS}
 _OTHER_NAMES = {
