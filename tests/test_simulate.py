@@ -9,8 +9,8 @@ import hpcperf
 from hpcperf.model.hostlists import expand_hosts
 
 SMALL = {"days": 1, "jobs_per_day": 4, "iterations": 2}
-#: Half of the last digit that the tables print.
-NODE_ROUNDING_WATTS, BUILDING_ROUNDING_WATTS = 0.05, 0.5
+#: Half of the last digit that the tables print; for a node, on top of its meter's noise.
+NODE_ERROR_WATTS, BUILDING_ROUNDING_WATTS = 0.5 + 0.05, 0.5
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +21,7 @@ def machine(tmp_path_factory):
 @pytest.fixture(scope="module")
 def store(machine, tmp_path_factory):
     store = hpcperf.ingest(tmp_path_factory.mktemp("store") / "site.zarr", machine.trace, run="stencil")
-    return hpcperf.ingest(store, machine.nodes)
+    return hpcperf.ingest(store, machine.nodes, machine.building, machine.jobs, site=machine.site)
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ def meter_bound(machine, readings, nodes=None, start=0, end=2**63 - 1):
     """The most joules that the meters can misplace in a window, however the window is divided.
 
     hpcperf joins readings with lines. Where power jumps by P at a fraction f of a step h, the area between the line
-    and the truth is P h (f² + (1 - f)²) / 2, which is at most P h / 2. Several jumps add up, and so does rounding.
+    and the truth is P h (f² + (1 - f)²) / 2, which is at most P h / 2. Jumps and the readings' errors add up.
     """
     bound = 0.0
     for node in nodes or readings:
@@ -62,7 +62,7 @@ def meter_bound(machine, readings, nodes=None, start=0, end=2**63 - 1):
         after = np.searchsorted(times, power.edges[1:-1])
         inside = (times[after] > start) & (times[after - 1] < end)
         bound += np.sum((np.abs(np.diff(power.values)) * (times[after] - times[after - 1]) / 2e9)[inside])
-        bound += NODE_ROUNDING_WATTS * (min(end, times[-1]) - max(start, times[0])) / 1e9
+        bound += NODE_ERROR_WATTS * (min(end, times[-1]) - max(start, times[0])) / 1e9
     return bound
 
 
@@ -152,13 +152,42 @@ def test_joules_by_phase_are_within_the_meters_step(machine, store, readings):
     assert bound < min(machine.truth.joules_by_phase.values()) / 2, "the bound would hide a lost phase"
 
 
+def test_joules_by_job_and_by_user_are_within_the_meters_step(machine, store, readings):
+    truth, bound = machine.truth, meter_bound(machine, readings)
+    for key, true in (("job", truth.joules_by_job), ("user", truth.joules_by_user)):
+        found = by_key(store, f"SELECT sum(energy) GROUP BY {key}")
+        assert misplaced(found, true | {"(idle)": truth.idle_joules}) <= bound
+    assert bound < sum(truth.joules_by_job.values()) / 50
+
+
+def test_the_traced_job_holds_its_run_and_some_untraced_seconds(machine, store, readings, jobs):
+    job = jobs.loc[machine.traced_job]
+    bound = meter_bound(machine, readings, ["cn01", "cn02"], job["Start"].value, job["End"].value)
+    found = by_key(store, f"SELECT sum(energy) WHERE job = '{machine.traced_job}' GROUP BY run")
+    in_run = sum(machine.truth.joules_by_phase.values())
+    true = {"stencil": in_run, "(untraced)": machine.truth.joules_by_job[machine.traced_job] - in_run}
+    assert misplaced(found, true) <= bound
+
+
+def test_pue_and_cooling_energy_are_within_the_meters_errors(machine, store, readings):
+    truth, rounding = machine.truth, BUILDING_ROUNDING_WATTS * 2 * 86400
+    assert only_value(store, "SELECT sum(cooling_energy)") == pytest.approx(truth.cooling_joules, abs=rounding)
+    nodes, error = truth.idle_joules + sum(truth.joules_by_job.values()), meter_bound(machine, readings)
+    facility, pue = truth.pue * nodes, only_value(store, "SELECT mean(pue)")
+    assert (facility - rounding) / (nodes + error) <= pue <= (facility + rounding) / (nodes - error)
+
+
+def test_every_job_of_the_dump_is_in_the_store(store, jobs):
+    assert by_key(store, "SELECT count(*) FROM jobs GROUP BY state") == jobs["State"].value_counts().to_dict()
+
+
 def test_temperature_lags_power_with_the_documented_constants(readings):
     table = readings["cn01"].set_index("time")
     start = pd.Timestamp("2026-03-02T10:00").value
     idle = table.loc[start - 30 * 10**9 : start - 1]
     # The eighth second of setup, in which two ranks add 160 W: 0.11 K/W settles in 45 s.
     warmed = table.loc[start + 7 * 10**9 : start + 78 * 10**8]
-    assert (warmed["power (W)"] - idle["power (W)"].mean()).unique().tolist() == [160]
+    assert warmed["power (W)"].mean() - idle["power (W)"].mean() == pytest.approx(160, abs=2 * NODE_ERROR_WATTS)
     expected = 160 * 0.11 * np.mean(1 - np.exp(-(warmed.index - start) / 45e9))
     noise = 0.2 / np.sqrt(len(warmed))
     assert warmed["cpu_temp (°C)"].mean() - idle["cpu_temp (°C)"].mean() == pytest.approx(expected, abs=5 * noise)

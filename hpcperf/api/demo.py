@@ -15,10 +15,12 @@ _LAMMPS = Path(hpcperf.simulate.__file__).with_name("lammps") / "eztrace_log.otf
 
 QUESTIONS = (
     "how much time did each phase take in run stencil",
-    "how many cache misses occurred during phase solve",
+    "how many cache misses did each phase have",
     "how much energy did each phase use in run stencil",
     "how much did the temperature increase during run stencil",
-    "top 5 regions by time in run lammps",
+    "what were the top 5 regions by time in run lammps",
+    "how much energy did each user use",
+    "what was the PUE",
 )
 
 
@@ -41,6 +43,6 @@ def demo(folder: str | os.PathLike[str] = "hpcperf-demo") -> tuple[Store, dict[s
     machine = simulate_machine(files)
     # With `replace`, a store that an earlier version's demo filled is brought up to date.
     store = ingest(path, machine.trace, run="stencil", set={"data": "simulated"}, replace=True)
-    ingest(store, machine.nodes, replace=True)
+    ingest(store, machine.nodes, machine.building, machine.jobs, site=machine.site, replace=True)
     ingest(store, _LAMMPS, run="lammps", set={"data": "real"}, replace=True)
     return store, {question: store.ask(question) for question in QUESTIONS}

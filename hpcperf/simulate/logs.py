@@ -14,6 +14,8 @@ from hpcperf.simulate.steps import Steps
 _SACCT_HEADER = (
     "JobID|JobName|User|Partition|State|ExitCode|Submit|Start|End|Elapsed|NNodes|NCPUS|NodeList|ConsumedEnergyRaw"
 )
+#: Uniform, so that the error of an energy has a bound.
+_METER_NOISE_WATTS = 0.5
 _CPU_NOISE_KELVIN, _INLET_NOISE_KELVIN = 0.2, 0.05
 
 _SITE = """\
@@ -40,6 +42,7 @@ covers = "site"
 _RACK = """
 [[sensors]]
 name = "{rack}_inlet_temp"
+measures = "temperature[degC]:mean"
 covers = "rack:{rack}"
 
 [[nodes]]
@@ -80,6 +83,7 @@ def node_table(power: dict[str, Steps], plant: Plant, times: dict[str, Array], r
     for rack, nodes in RACKS.items():
         for node in nodes:
             watts = power[node].at(times[node])
+            watts += random.uniform(-_METER_NOISE_WATTS, _METER_NOISE_WATTS, len(watts))
             degrees = cpu_temperature(power[node], plant.inlets[rack], times[node])
             degrees += random.normal(0, _CPU_NOISE_KELVIN, len(degrees))
             readings = zip(_stamps(times[node], unit), watts.tolist(), degrees.tolist(), strict=True)

@@ -56,7 +56,7 @@ def simulate_machine(
     folder
         Where to write; it is made if need be. Only files that the simulator itself wrote there are replaced.
     seed
-        Decides the jobs, the ranks' jitter and the thermometers' noise.
+        Decides the jobs, the ranks' jitter and the sensors' noise.
     days
         The length of the logs, from 2026-03-02 00:00 UTC.
     jobs_per_day
