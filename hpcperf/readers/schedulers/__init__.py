@@ -44,11 +44,21 @@ FORMATS = [
 ]
 
 
+def _read_workbook(otherwise: list[ReadTask], part: Part) -> None:
+    from hpcperf.readers.schedulers.sacct_workbook import holds_sacct
+
+    for read in SACCT.plan(part.source, part.options) if holds_sacct(part) else otherwise:
+        read(part)
+
+
 def unless_sacct(table: Format) -> Format:
-    """The plain table, except where `--header` is a list of sacct's fields, which the content may not show."""
+    """The plain table, except where `--header` or a workbook's header names sacct's fields. First bytes show neither."""
 
     def plan(source: Source, options: Options) -> list[ReadTask]:
-        is_sacct = source.path is not None and sacct_header.are_sacct_names(options.header, abbreviated=True)
-        return (SACCT if is_sacct else table).plan(source, options)
+        if source.path and sacct_header.are_sacct_names(options.header, abbreviated=True):
+            return SACCT.plan(source, options)
+        if source.path and source.head().startswith(sacct_header.ZIP):
+            return [partial(_read_workbook, table.plan(source, options))]
+        return table.plan(source, options)
 
     return replace(table, plan=plan)

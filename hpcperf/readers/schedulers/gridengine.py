@@ -88,6 +88,8 @@ def _add(part: Part, faults: Faults, cells: dict[str, Cells], lines: Array, open
     kept = np.ones(len(lines), bool)
     for name in _ESSENTIAL:
         kept = faults.keep(kept, np.isnan(numbers[name]), lines, f"its {name} is not a number")
+    whole = np.all([numbers[name] % 1 == 0 for name in ("job_number", "slots", "task_number")], axis=0)
+    kept = faults.keep(kept, ~whole, lines, "its fields are not in their places")
     faults.good += int(kept.sum())
 
     records = Records(lines, other_numbers={m: numbers[m.name] for m in _METRICS if m.name in numbers})

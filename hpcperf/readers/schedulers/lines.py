@@ -1,7 +1,7 @@
 """A log's lines in batches, and the count of those that cannot be read."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from hpcperf.model.shapes import Array
 from hpcperf.readers.part import Part
 from hpcperf.readers.source import Source
 from hpcperf.readers.tables.cells import Cells, to_numpy
-from hpcperf.readers.tables.lines import open_lines
+from hpcperf.readers.tables.lines import join_quoted_lines, open_lines
 
 #: A PBS record names every core of its job.
 LONGEST_LINE = 64 << 20
@@ -26,8 +26,11 @@ class Lines(NamedTuple):
         return self if rows.all() else Lines(self.texts.filter(rows), self.numbers[rows])
 
 
-def line_batches(source: Source, skipped: int = 0, characters: int = 0) -> Iterator[Lines]:
-    """The lines that are not empty. A byte that is not UTF-8 becomes `?`: schedulers log whatever users type."""
+def line_batches(source: Source, skipped: int = 0, characters: int = 0, quoted_cells: str = "") -> Iterator[Lines]:
+    """The lines that are not empty. A byte that is not UTF-8 becomes `?`: schedulers log whatever users type.
+
+    `quoted_cells` is the separator of a file whose cells may be quoted, and so may hold line breaks.
+    """
     first = 1
     with open_lines(source) as text:
         while block := text.read(characters or setting("batch-bytes")):
@@ -35,13 +38,25 @@ def line_batches(source: Source, skipped: int = 0, characters: int = 0) -> Itera
             if len(rest) == LONGEST_LINE:
                 cause = f"the line is longer than the limit of {LONGEST_LINE:,} characters. Is this a scheduler's log?"
                 raise source.error(cause, f"line {first + block.count(chr(10))}")
-            data = (block + rest).removesuffix("\n").encode(errors="replace")
+            block += rest
+            if quoted_cells:
+                block = _with_quotes_closed(block, text, quoted_cells)
+            data = block.removesuffix("\n").encode(errors="replace")
             texts = pc.split_pattern(pa.array([data], pa.string()), "\n").flatten()
             lines = Lines(texts, np.arange(first, first + len(texts)))
             first += len(texts)
             lines = lines.where((lines.numbers > skipped) & to_numpy(pc.not_equal(pc.utf8_trim_whitespace(texts), "")))
             if len(lines.numbers):
                 yield lines
+
+
+def _with_quotes_closed(block: str, text: TextIO, separator: str) -> str:
+    joined, held = join_quoted_lines(block.encode(errors="replace").decode(), separator, final=False)
+    while held:
+        more = text.readline(LONGEST_LINE).encode(errors="replace").decode()
+        done, held = join_quoted_lines(held + more, separator, final=not more)
+        joined += done
+    return joined
 
 
 def columns_of(rows: Cells, width: int) -> list[Cells]:

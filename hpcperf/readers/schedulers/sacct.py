@@ -1,7 +1,6 @@
 """Slurm's accounting: what the cells of sacct's rows mean, however they were laid out."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
@@ -16,11 +15,12 @@ from hpcperf.readers.schedulers import values
 from hpcperf.readers.schedulers.lines import Faults, first_at
 from hpcperf.readers.schedulers.records import Records, amount, host_counts, peak, serial, store
 from hpcperf.readers.schedulers.sacct_fields import FIELDS, STATES, Holds, field_named
-from hpcperf.readers.schedulers.sacct_header import is_json
-from hpcperf.readers.schedulers.sacct_ids import RUNS_AGAIN, Ids, id_column, read_ids
+from hpcperf.readers.schedulers.sacct_header import ZIP, is_json
+from hpcperf.readers.schedulers.sacct_ids import Ids, id_column, number_earlier_runs, read_ids
 from hpcperf.readers.schedulers.sacct_json import open_json
-from hpcperf.readers.schedulers.sacct_text import CUT, open_text
+from hpcperf.readers.schedulers.sacct_text import CUT, SPREADSHEET_DELIMITERS, open_text
 from hpcperf.readers.schedulers.sacct_times import Moments, StampReader, settle
+from hpcperf.readers.schedulers.sacct_workbook import open_sheets
 from hpcperf.readers.schedulers.values import first_known, is_one_of, parse, per_distinct
 from hpcperf.readers.tables.cells import Cells, extract, matches, to_numpy
 from hpcperf.readers.tables.numbers import Numbers
@@ -50,7 +50,8 @@ _MOST_STEPS_HELD = 1 << 20
 
 
 def read(part: Part) -> None:
-    table = open_json(part) if is_json(part.source.head()) else open_text(part)
+    head = part.source.head()
+    table = open_sheets(part) if head.startswith(ZIP) else open_json(part) if is_json(head) else open_text(part)
     reader = _Reader(part, table)
     for batch in _whole_jobs(table, reader.faults):
         reader.add(batch)
@@ -100,7 +101,7 @@ class _Reader:
 
     def add(self, batch: Batch) -> None:
         cells = {name: column for name, column in zip(self._table.names, batch.columns, strict=True) if name}
-        ids = read_ids(self._part, cells, batch.lines, from_spreadsheet=self._table.separator in (",", ";", "\t"))
+        ids = read_ids(self._part, cells, batch.lines, from_spreadsheet=self._table.separator in SPREADSHEET_DELIMITERS)
         self._lines, self._kept = batch.lines, np.ones(len(batch.lines), bool)
         self._drop(to_numpy(pc.equal(ids.job, "")), "its JobID is not a job's or a step's id")
         cells = {name: self._uncut(name, column) for name, column in cells.items() if name != "JobID"}
@@ -110,8 +111,8 @@ class _Reader:
         self._add_nodes(records, cells)
         self._add_moments(records, cells, ids)
         self._add_from_steps(records, ids)
-        if "state" in records.texts and "submit" not in records.moments:  # a requeue gives a new submit time
-            self._mark_attempts(records, ids)
+        if "state" in records.texts and not {"submit", "start"} & set(records.moments):
+            records.attempts = number_earlier_runs(ids, records.texts["state"])
         self.faults.good += int(self._kept.sum())
         store(self._part, records, self._kept, ids.are_steps)
 
@@ -166,7 +167,10 @@ class _Reader:
             return values.plain_numbers(extract(texts, r"^(?P<code>\d+)(?::\d+)*$")[1]["code"])
         if holds == Holds.DURATION:
             return values.durations(texts, bare=60 if name == "Timelimit" else 1)
-        respelled = ~matches(texts, r"^\d+(\.\d\d?)?[A-Z]?$") & matches(texts, r"^\d")
+        if holds != Holds.BYTES:  # these are whole numbers, so 1.280 has thousands; only 1.000 is in doubt
+            grouped = matches(texts, r"^[1-9]\d{0,2}([.,]\d{3})+$") & ~matches(texts, r"^\d+[.,]000$")
+            texts = pc.if_else(grouped, pc.replace_substring_regex(texts, "[.,]", ""), texts)
+        respelled = ~matches(texts, r"^\d+(\.\d\d?)?[A-Z]?$") & matches(texts, r"^\p{Nd}")
         if respelled.any():
             plain, units = self._spelled.spell_plainly(self._table.names.index(name), texts)
             texts = pc.if_else(respelled, pc.binary_join_element_wise(plain, units, ""), texts).fill_null("")
@@ -249,21 +253,6 @@ class _Reader:
             off_by_an_hour = np.abs(values.seconds_between(starts, ends) - span) == 3600
             text = "Elapsed is just an hour from End less Start, as when the clocks change; check --tz"
             self._note(off_by_an_hour & ~ids.are_steps, text, assumed=True)
-
-    def _mark_attempts(self, records: Records, ids: Ids) -> None:
-        """Number a job's earlier runs, and their steps, by their start or else by their place in the dump."""
-        jobs = np.where(ids.parents >= 0, ids.parents, np.arange(len(ids.parents)))
-        earlier = is_one_of(records.texts["state"], RUNS_AGAIN) & ~ids.are_steps
-        if "start" in records.moments:
-            records.mark_attempts(earlier)
-        elif earlier.any():
-            runs: Counter[str] = Counter()
-            records.attempts = np.full(len(jobs), MISSING)
-            for row, job in zip(np.flatnonzero(earlier), ids.job.filter(earlier).to_pylist(), strict=True):
-                runs[job] += 1
-                records.attempts[row] = runs[job]
-        if records.attempts is not None:
-            records.attempts = records.attempts[jobs]
 
     def _add_from_steps(self, records: Records, ids: Ids) -> None:
         """What Slurm records for steps only."""

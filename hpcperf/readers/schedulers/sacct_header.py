@@ -9,6 +9,7 @@ from hpcperf.readers.schedulers.sacct_fields import FIELDS, ROW_ID, STATES, Hold
 
 #: A title, or the command that made the dump, may stand above the header.
 TITLE_LINES = 50
+ZIP = b"PK\x03\x04"
 RULE = re.compile(r" *-+( +-+)* *")
 _STATE = re.compile(rf"({'|'.join(STATES)})( by \d+)?")
 _DURATION = re.compile(r"(\d+-)?\d\d:\d\d:\d\d")

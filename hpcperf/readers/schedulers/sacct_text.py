@@ -28,6 +28,7 @@ from hpcperf.readers.tables.table import Batch, Misfit, Request, Table
 
 #: Ends a cell that sacct cut to its column's width, in place of the plus sign, which a whole name may end in too.
 CUT = "\x1f"
+SPREADSHEET_DELIMITERS = (",", ";", "\t")
 _SURVEY_CHARACTERS = 1 << 18
 _DECORATION = r'^[-=+_|,;:"\s]*$|^\x{feff}?"?#|^```'
 #: Default widths other than 10.
@@ -76,15 +77,16 @@ def open_text(part: Part) -> Table:
                 raise source.error(cause, f"line {header.row + 2}")
             split = partial(_split_fixed, spans)
         else:
-            quoted = header.delimiter in (",", ";", "\t") or '"' in lines[header.row]
+            quoted = header.delimiter in SPREADSHEET_DELIMITERS or '"' in lines[header.row]
             split = _Delimited(names, header.delimiter, quoted).split
     skipped = header.row + 1 if header else 0
+    separator = header.delimiter if header else ""
+    quoted_cells = separator if separator in SPREADSHEET_DELIMITERS else ""
 
     def read(request: Request) -> Iterator[Batch]:
-        for batch in line_batches(source, skipped, _SURVEY_CHARACTERS * request.survey):
+        for batch in line_batches(source, skipped, _SURVEY_CHARACTERS * request.survey, quoted_cells):
             yield split(_rows_only(source, batch, names, rule))
 
-    separator = header.delimiter if header else ""
     return Table(source, names, read, "line {}".format, header_place=f"line {skipped or 1}", separator=separator)
 
 
@@ -100,7 +102,7 @@ def _headerless(part: Part, lines: list[str]) -> tuple[list[str], Splitter]:
     marks = list(dict.fromkeys(mark for line in lines[:5] for mark in delimiters_in(line)[:6]))
 
     def fitting(mark: str) -> int:
-        rows = [split_quoted(line, mark) if mark in ",;\t" else line.split(mark) for line in lines]
+        rows = [split_quoted(line, mark) if mark in SPREADSHEET_DELIMITERS else line.split(mark) for line in lines]
         return sum(len(row) >= len(names) and not any(row[len(names) :]) for row in rows)
 
     stated = [re.search(r"%-?(\d+)", name) for name in given]
@@ -120,7 +122,7 @@ def _headerless(part: Part, lines: list[str]) -> tuple[list[str], Splitter]:
         raise part.source.error(cause, "line 1")
     ends_in_mark = 2 * sum(line.endswith(mark) and line.count(mark) >= len(names) for line in lines) > len(lines)
     names += [""] * ends_in_mark
-    return names, _Delimited(names, mark, mark in ",;\t").split
+    return names, _Delimited(names, mark, mark in SPREADSHEET_DELIMITERS).split
 
 
 def _rows_only(source: Source, lines: Lines, names: list[str], rule: str) -> Lines:

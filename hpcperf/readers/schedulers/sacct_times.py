@@ -10,6 +10,7 @@ from hpcperf.model.shapes import MISSING, Array
 from hpcperf.model.times import SECOND, parse_zone
 from hpcperf.readers.part import Part
 from hpcperf.readers.schedulers.sacct_fields import FIELDS, Holds
+from hpcperf.readers.schedulers.sacct_text import SPREADSHEET_DELIMITERS
 from hpcperf.readers.schedulers.values import are_blank, from_unix, plain_numbers, seconds_between
 from hpcperf.readers.tables import counts, dates
 from hpcperf.readers.tables.cells import Cells, as_text, distinct, matches
@@ -30,6 +31,7 @@ class Moments(NamedTuple):
 class StampReader:
     def __init__(self, part: Part, table: Table) -> None:
         self._part = part
+        self._from_spreadsheet = table.separator in SPREADSHEET_DELIMITERS
         self._zone = parse_zone(part.options.zone)
         self.saw_local = False
         columns = [column for column, name in enumerate(table.names) if FIELDS.get(name) == Holds.MOMENT]
@@ -45,9 +47,9 @@ class StampReader:
         blank = are_blank(texts) | matches(texts, "^0$")
         unix = matches(texts, r"^\d{9,10}(\.0+)?$")
         times[unix] = from_unix(plain_numbers(texts.filter(unix)))
-        if (
-            serial := matches(texts, r"^[3-6]\d{4}([.,]\d+)?$") & (self._stated == "excel" or self._has_serials(texts))
-        ).any():
+        # A spreadsheet's count of days.
+        serial = matches(texts, r"^[3-6]\d{4}([.,]\d+)?$") & self._from_spreadsheet
+        if serial.any():
             days = plain_numbers(pc.replace_substring(texts.filter(serial), ",", "."))
             times[serial] = np.rint(days * 86_400).astype(np.int64) * SECOND + counts.SERIAL_ORIGIN
             local[serial] = True
@@ -62,11 +64,6 @@ class StampReader:
         if self._zone != dt.UTC and local.any():
             early[local], late[local] = to_utc(times[local], self._zone)
         return Moments(early[codes], late[codes], bad[codes], (local & (early == MISSING))[codes])
-
-    @staticmethod
-    def _has_serials(texts: Cells) -> bool:
-        """Whether a spreadsheet wrote the stamps as its own count of days."""
-        return bool(matches(texts, r"^[3-6]\d{4}[.,]\d{4,}$").any())
 
     def _read_dates(self, texts: Cells) -> dates.Readings:
         if "%" in self._stated:

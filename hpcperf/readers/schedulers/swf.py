@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hpcperf.model.shapes import MISSING, Array
-from hpcperf.model.times import SECOND, parse_stamp
+from hpcperf.model.times import SECOND
 from hpcperf.readers.part import Part
 from hpcperf.readers.schedulers.lines import Faults, Lines, columns_of, first_at, line_batches
 from hpcperf.readers.schedulers.records import Records, amount, peak, serial, store
@@ -41,14 +41,17 @@ def read(part: Part) -> None:
                     raise part.source.error("another log starts here. Import each as its own file.", f"line {line}")
         _add(part, faults, lines.where(~comments), header)
     faults.report()
-    if _origin(part, header) == MISSING:
-        part.note("assumed", "The log has no UnixStartTime, so its jobs have no dates; --start gives its beginning")
+    if _origin(header) == MISSING:
+        part.note(
+            "assumed",
+            "The log has no UnixStartTime, so its jobs have no dates; add a line such as "
+            "'; UnixStartTime: 749458803' at its top",
+        )
 
 
-def _origin(part: Part, header: dict[str, str]) -> int:
-    if re.fullmatch(r"[1-9]\d{7,8}|[1-4]\d{9}", stated := header.get("UnixStartTime", "")):
-        return int(stated) * SECOND
-    return parse_stamp(part.options.start, part.options.zone) if part.options.start else MISSING
+def _origin(header: dict[str, str]) -> int:
+    stated = header.get("UnixStartTime", "")
+    return int(stated) * SECOND if re.fullmatch(r"[1-9]\d{7,8}|[1-4]\d{9}", stated) else MISSING
 
 
 def _add(part: Part, faults: Faults, lines: Lines, header: dict[str, str]) -> None:
@@ -74,7 +77,7 @@ def _add(part: Part, faults: Faults, lines: Lines, header: dict[str, str]) -> No
     records.other_numbers = {metric: numbers[metric.name] for metric in _OTHERS}
     records.numbers = {name: numbers[name] for name in ("wait", "elapsed", "cpus", "timelimit")}
     records.numbers["cpu_time"] = numbers["average_cpu_time"] * numbers["cpus"]
-    submit = after(np.full(len(kept), _origin(part, header)), numbers["submit_offset"])
+    submit = after(np.full(len(kept), _origin(header)), numbers["submit_offset"])
     start = after(submit, numbers["wait"])
     records.moments = {"submit": submit, "start": start, "end": after(start, numbers["elapsed"])}
 

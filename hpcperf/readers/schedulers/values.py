@@ -46,7 +46,7 @@ def plain_numbers(texts: Cells) -> Array:
 
 
 def durations(texts: Cells, bare: int = 1) -> Array:
-    """Seconds, from [DD-][HH:]MM:SS[.mmm] or from a number of `bare` seconds each."""
+    """Seconds, from [DD-][HH:]MM:SS[.mmm] or 90 s, or from a bare number of `bare` seconds each."""
     found, parts = extract(texts, _DURATION)
     days, hours, minutes, seconds = (
         to_numpy(pc.utf8_lpad(pc.replace_substring(cells, ",", "."), 1, "0").cast(pa.float64()))
@@ -55,7 +55,8 @@ def durations(texts: Cells, bare: int = 1) -> Array:
     # With days but no hours, the text is more likely cut off than short.
     found = found & ~(matches(parts["days"], ".") & ~matches(parts["hours"], "."))
     whole = plain_numbers(pc.if_else(matches(texts, r"^\d+(\.0+)?$"), texts, None)) * bare
-    return np.where(found, ((days * 24 + hours) * 60 + minutes) * 60 + seconds, whole)
+    in_seconds = plain_numbers(extract(texts, r"^(?P<number>\d\S*) ?s$")[1]["number"])
+    return np.where(found, ((days * 24 + hours) * 60 + minutes) * 60 + seconds, first_known(whole, in_seconds))
 
 
 def scaled(texts: Cells, base: int = 1024) -> Array:
