@@ -200,6 +200,19 @@ def test_a_delimiter_in_a_name_is_resolved_or_reported(read):
     assert "which cell holds it cannot be told (first at line 4 of log)" in log.notes
 
 
+@pytest.mark.parametrize("size", [1, 1 << 20])
+def test_a_row_with_line_breaks_in_its_command_is_joined(read, size):
+    lines = "1|sbatch --wrap a", "b", "c|2", "2|cut off", "3|sbatch x|4", "4|sbatch y|8", "5|cut off too"
+    with dask.config.set({"hpcperf.batch-bytes": size}):
+        log = read("JobID|SubmitLine|NNodes", *lines)
+    assert log.jobs("job SubmitLine nodes") == [
+        ("1", "sbatch --wrap a b c", 2),
+        ("3", "sbatch x", 4),
+        ("4", "sbatch y", 8),
+    ]
+    assert "(2 times; first at line 5 of log)" in log.notes
+
+
 def test_names_are_taken_as_users_typed_them(read):
     log = read("JobID|JobName|NNodes", '1|"open|1', "2|caf\udce9|1", "3|JobID|1", '4|shut"|1', "5|None|1")
     assert log.jobs("name") == ['"open', "caf?", "JobID", 'shut"', "None"]
@@ -419,6 +432,14 @@ def test_json_of_each_version(read, version):
     assert "UTC" not in log.notes
 
 
+def test_what_slurm_22_05_leaves_out_of_its_json(read):
+    document = sacct_json(22)
+    job = document["jobs"][0]
+    job["exit_code"], job["time"]["total"] = {"status": "SUCCESS", "return_code": 0}, {"seconds": 0, "microseconds": 0}
+    job["steps"][0]["time"]["total"] = {"seconds": 7, "microseconds": 250_000}
+    assert read(json.dumps(document)).jobs("state exit_code cpu_time")[0] == ("FAILED", None, 7.25)
+
+
 def test_json_documents_in_a_row_and_one_cut_off(read):
     text = json.dumps(sacct_json(24))
     assert len(read(text, text).jobs("job")) == 6
@@ -492,6 +513,14 @@ def test_pbs_gives_a_row_for_each_run(read, size):
         ("2.srv", "RUNNING", None, None),
     ]
     assert "it has no end, as when it is cut off (first at line 12 of log)" in log.notes
+
+
+def test_a_directory_of_daily_pbs_logs(ingest, write):
+    write("20231114", pbs("S", 1, 0))
+    write("20231115", "11/15/2023 10:00:00;Q;2;queue=batch")
+    folder = write("20231116", pbs("E", 1, 0, 180_000, "Exit_status=0")).parent
+    jobs = ingest(folder).ask("SELECT count(*) AS jobs, sum(elapsed) AS seconds FROM jobs").to_pandas()
+    assert jobs[["jobs", "seconds"]].values.tolist() == [[1, 180_000]]
 
 
 def test_pbs_hosts_and_values(read):

@@ -52,7 +52,7 @@ def _read_workbook(otherwise: list[ReadTask], part: Part) -> None:
 
 
 def unless_sacct(table: Format) -> Format:
-    """The plain table, except where `--header` or a workbook's header names sacct's fields. First bytes show neither."""
+    """The plain table, unless `--header` or a workbook's header, which no first bytes show, is sacct's."""
 
     def plan(source: Source, options: Options) -> list[ReadTask]:
         if source.path and sacct_header.are_sacct_names(options.header, abbreviated=True):

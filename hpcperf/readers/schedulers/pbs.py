@@ -11,11 +11,13 @@ import pyarrow.compute as pc
 from hpcperf.model.jobs import CPUS_BY_NODE
 from hpcperf.model.metrics import Metric
 from hpcperf.model.shapes import MISSING, Array
+from hpcperf.model.times import Clock
 from hpcperf.readers.part import Part
 from hpcperf.readers.schedulers import values
 from hpcperf.readers.schedulers.lines import Faults, Lines, columns_of, first_at, line_batches
 from hpcperf.readers.schedulers.records import Records, amount, peak, serial, store
 from hpcperf.readers.schedulers.values import first_known, is_one_of, parse
+from hpcperf.readers.sorter import Sorter
 from hpcperf.readers.tables.cells import Cells, distinct, matches, to_numpy
 
 _RECORD = r"^\d\d/\d\d/\d{4} [\d:.]+;[A-Za-z];[^;]+;"
@@ -65,6 +67,8 @@ def read(part: Part) -> None:
     faults.good -= len(started)
     _add(part, faults, running, np.zeros(len(started), bool))
     faults.report()
+    if "jobs" not in part.tables:  # one quiet day must not stop the import of a year's files
+        part.clock, part.tables["jobs"] = Clock.UTC, Sorter(part.scratch)
 
 
 def _follow(

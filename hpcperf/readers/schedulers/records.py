@@ -15,7 +15,7 @@ from hpcperf.model.times import SECOND, Clock
 from hpcperf.readers.part import Part
 from hpcperf.readers.schedulers.lines import first_at
 from hpcperf.readers.schedulers.values import first_known, seconds_between
-from hpcperf.readers.tables.cells import Cells, distinct
+from hpcperf.readers.tables.cells import Cells, distinct, matches
 
 #: Tells apart the runs of a job that ran more than once under one id and submit time.
 ATTEMPT = "attempt"
@@ -59,7 +59,9 @@ def _host_count(text: str) -> float:
 def host_counts(nodelists: Cells) -> Array:
     """NaN for an empty list, and -1 for a text that is no host list."""
     texts, codes = distinct(nodelists)
-    return np.asarray(np.array([_host_count(text) for text in texts.to_pylist()], float)[codes])
+    counts, others = np.ones(len(texts)), ~matches(texts, r"^[\w.-]+$")
+    counts[others] = [_host_count(text) for text in texts.filter(others).to_pylist()]
+    return np.asarray(counts[codes])
 
 
 def derive_times(part: Part, records: Records, kept: Array) -> None:

@@ -15,10 +15,11 @@ from hpcperf.readers.schedulers import values
 from hpcperf.readers.schedulers.lines import Faults, first_at
 from hpcperf.readers.schedulers.records import Records, amount, host_counts, peak, serial, store
 from hpcperf.readers.schedulers.sacct_fields import FIELDS, STATES, Holds, field_named
+from hpcperf.readers.schedulers.sacct_fixed import CUT
 from hpcperf.readers.schedulers.sacct_header import ZIP, is_json
 from hpcperf.readers.schedulers.sacct_ids import Ids, id_column, number_earlier_runs, read_ids
 from hpcperf.readers.schedulers.sacct_json import open_json
-from hpcperf.readers.schedulers.sacct_text import CUT, SPREADSHEET_DELIMITERS, open_text
+from hpcperf.readers.schedulers.sacct_text import SPREADSHEET_DELIMITERS, open_text
 from hpcperf.readers.schedulers.sacct_times import Moments, StampReader, settle
 from hpcperf.readers.schedulers.sacct_workbook import open_sheets
 from hpcperf.readers.schedulers.values import first_known, is_one_of, parse, per_distinct
@@ -42,6 +43,7 @@ _NUMBERS = {
 #: A line on which one of these cannot be read is damaged, or the columns are not what the header says.
 _ESSENTIAL = {"ElapsedRaw", "Elapsed", "NNodes", "AllocNodes", "NCPUS", "AllocCPUS", "Submit", "Start", "End"}
 _UNITS = {Holds.DURATION: "s", Holds.SECONDS: "s", Holds.MINUTES: "s", Holds.COUNT: "count", Holds.JOULES: "J"}
+_SECONDS_IN = {Holds.MINUTES: 60}
 _NUMERIC = {*_UNITS, Holds.BYTES, Holds.SERIAL, Holds.EXIT}
 _UNFINISHED = ["PENDING", "RUNNING", "SUSPENDED", "CONFIGURING"]
 #: Slurm's marks for no value and for no limit, in 32 bits. In 64 bits they are beyond `_LARGEST`.
@@ -167,6 +169,8 @@ class _Reader:
             return values.plain_numbers(extract(texts, r"^(?P<code>\d+)(?::\d+)*$")[1]["code"])
         if holds == Holds.DURATION:
             return values.durations(texts, bare=60 if name == "Timelimit" else 1)
+        if not matches(texts, r"\D").any():  # the usual, and the quick, case
+            return values.plain_numbers(pc.if_else(pc.equal(texts, ""), None, texts)) * _SECONDS_IN.get(holds, 1)
         if holds != Holds.BYTES:  # these are whole numbers, so 1.280 has thousands; only 1.000 is in doubt
             grouped = matches(texts, r"^[1-9]\d{0,2}([.,]\d{3})+$") & ~matches(texts, r"^\d+[.,]000$")
             texts = pc.if_else(grouped, pc.replace_substring_regex(texts, "[.,]", ""), texts)
@@ -177,7 +181,7 @@ class _Reader:
         numbers = values.scaled(texts, 1000 if holds == Holds.JOULES else 1024)
         if holds == Holds.COUNT and not name.endswith("Pages"):
             numbers[matches(texts, r"\.\d*[1-9]\d*$")] = np.nan
-        return numbers * 60 if holds == Holds.MINUTES else numbers
+        return numbers * _SECONDS_IN.get(holds, 1)
 
     def _add_numbers(self, records: Records, cells: dict[str, Cells]) -> None:
         fields: Columns = {}
@@ -296,25 +300,28 @@ def _allocated(cells: dict[str, Cells]) -> Columns:
     """The numbers in AllocTRES, such as cpu=8,energy=60000,gres/gpu=2,node=1, or in the older AllocGRES."""
     found: Columns = {}
     if "AllocGRES" in cells:
-        found["gpus"] = parse(cells["AllocGRES"], partial(_gpus, r"gpu(?::[^,:]+)?:(\d+)")).values
+        found["gpus"] = parse(cells["AllocGRES"], _gres_gpus).values
     if "AllocTRES" in cells:
-        for standard, key in (("cpus", "cpu"), ("nodes", "node"), ("consumed_energy", "energy")):
-            texts = extract(cells["AllocTRES"], rf"(?:^|,){key}=(?P<n>[\d.]+[KMGTP]?)(?:,|$)")[1]["n"]
-            numbers = parse(texts, partial(values.scaled, base=1000 if key == "energy" else 1024)).values
-            known = (numbers > 0) & (numbers < _LARGEST) & ~np.isin(numbers, _NO_VALUES)
-            if known.any():
-                found[standard] = np.where(known, numbers, np.nan)
-        resources = pc.replace_substring_regex(cells["AllocTRES"], r"energy=\d+", "energy=")  # fewer distinct texts
-        gpus = parse(resources, partial(_gpus, r"gres/gpu=(\d+)", typed=r"gres/gpu:[^=,]+=(\d+)")).values
+        entries = pc.split_pattern(cells["AllocTRES"], ",")
+        rows, entries = to_numpy(pc.list_parent_indices(entries)), entries.flatten()
+        listed = matches(cells["AllocTRES"], r"[^+]$")  # a list that was cut off ends in a plus sign
+
+        def total(start: str, base: int = 1024) -> Array:
+            chosen = to_numpy(pc.starts_with(entries, start))
+            texts = pc.replace_substring_regex(entries.filter(chosen), "^.*=", "")
+            numbers = parse(texts, partial(values.scaled, base=base)).values
+            sums = np.bincount(rows[chosen], numbers, len(listed))
+            return np.where((sums > 0) & (sums < _LARGEST) & ~np.isin(sums, _NO_VALUES), sums, np.nan)
+
+        found |= {"cpus": total("cpu="), "nodes": total("node="), "consumed_energy": total("energy=", 1000)}
+        # Where both are tracked, the GPUs of each type are listed beside their total.
+        typed = first_known(total("gres/gpu:"), np.zeros(1))
+        gpus = first_known(total("gres/gpu="), np.where(listed, typed, np.nan))
         found["gpus"] = np.fmax(gpus, found.get("gpus", np.nan))
     return found
 
 
-def _gpus(pattern: str, texts: Cells, typed: str = "$^") -> Array:
-    """Where both are tracked, the GPUs of each type are listed beside their total."""
-
-    def count(text: str) -> float:
-        numbers = re.findall(pattern, text) or re.findall(typed, text)
-        return np.nan if not text or text.endswith("+") else sum(map(int, numbers))
-
-    return np.array([count(text) for text in texts.to_pylist()], float)
+def _gres_gpus(texts: Cells) -> Array:
+    """From lists such as gpu:a100:2,gpu:t4:1."""
+    counts = [re.findall(r"gpu(?::[^,:]+)?:(\d+)(?:$|[,(])", text) for text in texts.to_pylist()]
+    return np.array([sum(map(int, numbers)) if numbers else np.nan for numbers in counts], float)

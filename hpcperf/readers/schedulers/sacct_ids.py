@@ -11,7 +11,7 @@ from hpcperf.model.shapes import MISSING, Array
 from hpcperf.readers.part import Part
 from hpcperf.readers.schedulers.lines import first_at
 from hpcperf.readers.schedulers.sacct_fields import ROW_ID
-from hpcperf.readers.schedulers.sacct_text import CUT
+from hpcperf.readers.schedulers.sacct_fixed import CUT
 from hpcperf.readers.schedulers.values import is_one_of
 from hpcperf.readers.tables.cells import Cells, extract, matches, to_numpy
 
@@ -82,7 +82,7 @@ def _mend_cut(part: Part, cells: dict[str, Cells], lines: Array, cut: Array) -> 
     """An id that cannot be completed gains its line's number, since two rows with one id would count as one."""
     written = id_column(cells)
     jobs, steps = (column.to_pylist() for column in extract(written, f"^{ROW_ID}$")[1].values())
-    names = cells.get("JobName", written)
+    names: Cells = cells.get("JobName", written)
     is_step = _look_like_steps(cells, otherwise=is_one_of(names, _NAMED_STEPS))
     unmended = []
     for row in np.flatnonzero(cut).tolist():

@@ -197,12 +197,19 @@ def _rows(job: dict[str, Any]) -> list[dict[str, str]]:
 def _row(record: Any, paths: dict[str, str]) -> dict[str, str]:
     row = {name: _text(_at(record, path)) for name, path in paths.items()}
     row["ExitCode"], row["AllocTRES"] = _exit_code(_at(record, "exit_code")), _tres(_at(record, "tres.allocated"))
+    if row["State"].startswith("FAILED") and row["ExitCode"] == "0:0":
+        row["ExitCode"] = ""  # 22.05 writes success for a script that exits with 3
     for name, path in _CPU_TIMES.items():
-        seconds, microseconds = _at(record, f"{path}.seconds"), _at(record, f"{path}.microseconds") or 0
-        if isinstance(seconds, int) and isinstance(microseconds, int):
-            minutes, rest = divmod(seconds * 10**6 + microseconds, 60 * 10**6)
-            row[name] = f"{minutes}:{rest / 1e6:09.6f}"
+        # 22.05 leaves a job's at 0, where sacct prints the sum of its steps'.
+        used = _microseconds(record, path) or sum(_microseconds(s, path) for s in _members(_at(record, "steps")))
+        minutes, rest = divmod(used, 60 * 10**6)
+        row[name] = f"{minutes}:{rest / 1e6:09.6f}"
     return row
+
+
+def _microseconds(record: Any, path: str) -> int:
+    seconds, rest = _at(record, f"{path}.seconds"), _at(record, f"{path}.microseconds") or 0
+    return seconds * 10**6 + rest if isinstance(seconds, int) and isinstance(rest, int) else 0
 
 
 def _job_id(job: dict[str, Any]) -> str:
