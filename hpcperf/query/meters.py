@@ -1,32 +1,59 @@
-"""Chooses the meters that measure each node's energy once: nested meters are never added."""
+"""Chooses the meters that measure each node's energy once: nested meters are never added. See docs/telemetry.md."""
 
 import re
 from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from hpcperf.model.errors import HpcperfError, listing, nearest
-from hpcperf.model.metrics import words_of
+from hpcperf.model.metrics import Kind
+from hpcperf.model.shapes import NONE
+from hpcperf.model.times import Clock
 from hpcperf.model.units import dimension_of
 from hpcperf.query.scope import Scope
 from hpcperf.store.series import Series
 
+Key = TypeVar("Key", bound=Hashable)
+
+_SUPPLY = r"\b(psu?|pws|supply)\b"
 #: What a meter covers, told from the words of its name and labels. The first that matches counts.
-_LEVELS = {
-    "device": r"\b(gpu|device|accel|accelerator|nvml|rocm|draw)\b",
-    "core": r"\b(cores?|cor|pp|uncore|gfx)\b",
-    "memory": r"\b(dram|ram|mem|memory|dimm)\b",
-    "package": r"\b(package|pkg|socket|cpu|rapl|processor)\b",
-    "wall": r"\b(wall|pdu|outlet|psu|ps|mains)\b",
-    "node": r"\b(node|system|sys|platform|psys|total|host|bmc|ipmi|dcmi|board|server|consumption)\b",
-}
-_PLAIN_WORDS = (
-    r"\b(power|pwr|energy|joules?|watts?|[umk]?[wj]h?|count(er)?|avg|average|mean|input|mmio|value|reading)\b"
+_LEVELS = (
+    ("node", r"\b(psys|acpi)\b"),
+    ("other", r"\b(fans?|hdd|disks?|drives?|nvme|ssd|nic|pch|riser|other|hwmon|cooling|pumps?|hvac|chillers?)\b"),
+    ("core", r"\bgfx\b|\b(power|rapl) energy gpu\b"),  # graphics inside the package
+    ("device", r"\b(gpus?|device|acc|accel|accelerator|nv|nvml|nvidia|dcgm|rocm|amdgpu)\b"),
+    ("core", r"\b(cores?|cor|pp|uncore|hwthread)\b"),
+    ("memory", r"\b(dram|ram|mem|memory|dimms?)\b"),
+    ("package", r"\b(package|pkg|socket|cpus?|rapl|processor)\b"),
+    ("supply", rf"(?=.*{_SUPPLY}).*\b(dc|out|output|pout)\b"),
+    ("wall", rf"\b(wall|pdu|outlet|mains|ac)\b|{_SUPPLY}"),
+    ("node", r"\b(node|system|sys|platform|total|host|bmc|dcmi|board|server|chassis)\b"),
 )
-#: Each of these sets covers a node's host side once. The first that the node has meters for is used.
-_CHOICES = (("node",), ("wall",), ("package", "memory"), ("other",), ("core",))
-PLACES = ("node", "device")
+#: Each of these sets covers a node's host side once. The first whose first level the node has is used.
+_CHOICES = (("node",), ("wall",), ("supply",), ("package", "memory"), ("other",), ("core", "memory"), ("memory",))
+_ENCLOSING = ("node", "wall", "supply")
+_PLAIN = re.compile(
+    r"power|pwr|energy|consum(ption|ed)|usage|draw|meter|ipmi|(micro|milli|kilo)?(joule|watt)s?|[umk]?[wj]h?"
+    r"|count(er)?|ave|avg|average|mean|instant(aneous)?|active|input|mmio|value|reading|\d+(s|sec|min|h)"
+)
+_NOT_A_READING = re.compile(r"\b(min|max|minimum|maximum|peak|limit|cap|capacity|budget)\b")
+#: A model's estimates for the programs on a node, which divide a meter.
+_SHARE = re.compile(r"\b(container|process|pod|vm|cgroup)\b")
+_MEASURED_TARGETS = ("rapl", "all", "system")
+_WHOLE = re.compile(r"\b(total|all|sum|global)\b")
+#: RAPL's view of the platform leaves out whatever the vendor did not wire to it.
+_SECOND_BEST = re.compile(r"\b(mmio|psys|output)\b|^sys (watt|j)$")
+
+#: Labels that name a sensor, labels that say who took the reading, and labels that say nothing of the meter.
+_NAMING_LABELS = ("sensor", "name", "chip")
+_COLLECTOR_LABELS = re.compile(r"(prometheus_)?(job|replica)|prometheus|instance|source")
+_OTHER_LABELS = re.compile(
+    r"(.*_)?(path|id|uuid|pod|namespace|container|service|endpoint|cluster|target|exe|cmdline|comm|version|model_?name)"
+    r"|(container|pod|vm)_.*|occurrence"
+)
 
 
 class NodeMeters(NamedTuple):
@@ -36,46 +63,89 @@ class NodeMeters(NamedTuple):
     encloses: bool
 
 
+class _Traits(NamedTuple):
+    level: str
+    #: The words that describe it, with # for each index. Meters that have the same are peers, and are added.
+    words: tuple[str, ...]
+    is_share: bool
+
+
+def _words(text: str) -> list[str]:
+    """`PSU1 AC` as psu, #, ac. A number with a unit, as in `12V` or `avg_5min`, is no index."""
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z])(?=Watt|Power|Pwr)", " ", text).lower()
+    spaced = re.sub(r"(?<=joules)_total$|(?<=power)(?=min|max|av[eg]|mean)", " ", spaced)  # _total marks a counter
+    words = re.findall(r"\d+[ _]?(?:v|s|sec|min|h)(?![a-z])|\d+|[^\W\d_]+", spaced)
+    return ["#" if re.fullmatch(r"\d+|[a-d]", word) else re.sub("[ _]", "", word) for word in words]
+
+
+def _level(words: Iterable[str]) -> str:
+    text = " ".join(words)
+    return next((level for level, pattern in _LEVELS if re.search(pattern, text)), "")
+
+
+def _label_words(key: str, value: str) -> list[str]:
+    words = _words(value)
+    if "mmio" in words:
+        return words if _level(words) and key != "path" else ["mmio"]
+    if key == "target":
+        return words if value in ("rapl", "global") else []
+    if key in ("socket_id", "cpu_id") or (set(words) == {"#"} and not _OTHER_LABELS.fullmatch(key)):
+        return [*_words(key), "#"]
+    if _OTHER_LABELS.fullmatch(key) or _COLLECTOR_LABELS.fullmatch(key):
+        return []
+    if key in _NAMING_LABELS or _level(words) or _WHOLE.search(value.lower()):
+        return words
+    return [*_words(key), "#"]
+
+
+@lru_cache(1 << 16)
+def _traits_of(name: str, alias: str, labels: tuple[tuple[str, str], ...]) -> _Traits:
+    words = _words(name)
+    is_share = bool(_SHARE.search(" ".join(words))) or dict(labels).get("target", "all") not in _MEASURED_TARGETS
+    # The name that the user gave goes before the source's.
+    words += _words(alias) if not _level(words) and _level(_words(alias)) else []
+    words += [word for key, value in labels for word in _label_words(key, value)]
+    is_plain = is_share or all(_PLAIN.fullmatch(word) for word in words)
+    is_of_nvidia_smi = any(text.startswith("power.draw") for text in (name, alias))
+    level = "device" if is_of_nvidia_smi else _level(words) or ("node" if is_plain else "other")
+    return _Traits(level, tuple(words), is_share)
+
+
+def _traits(series: Series) -> _Traits:
+    return _traits_of(series.metric.name, "".join(series.metric.aliases[:1]), tuple(sorted(series.labels.items())))
+
+
 def is_meter(series: Series) -> bool:
-    return dimension_of(series.unit) == series.metric.quantity in ("energy", "power") and (
-        series.metric.kind.is_amount == (series.metric.quantity == "energy")
+    metric = series.metric
+    return (
+        dimension_of(series.unit) == metric.quantity in ("energy", "power")
+        and metric.kind.is_amount == (metric.quantity == "energy")
+        # A device's label may be its product's name, such as GPU Max.
+        and not _NOT_A_READING.search(" ".join(_words(metric.name) if series.device else _traits(series).words))
     )
-
-
-def _description(series: Series) -> str:
-    labels = (f"{key} {value}" if value.isdecimal() else value for key, value in series.labels.items())
-    return re.sub(r"(\d+)", r" \1 ", words_of(" ".join([series.metric.name, *series.metric.aliases[:1], *labels])))
 
 
 def level_of(series: Series) -> str:
-    if series.device:
-        return "device"
-    words = _description(series)
-    plain = not re.sub(_PLAIN_WORDS, "", words).strip() and not series.labels
-    return next(
-        (level for level, pattern in _LEVELS.items() if re.search(pattern, words)), "node" if plain else "other"
-    )
+    """What a meter covers: wall, supply, node, package, memory, core, device or other."""
+    return _traits(series).level
 
 
-def _identity(series: Series) -> tuple[object, ...]:
-    """What two meters of the same thing have in common, as a socket's energy counter and its power reading do."""
-    level = level_of(series)
-    if level == "device":
-        return level, series.device, series.run
-    words = _description(series).split()
-    return level, *(word for word in words if word.isdecimal() or level == "other"), series.run
+def _grouped(meters: Iterable[Series], key: Callable[[Series], Key]) -> dict[Key, list[Series]]:
+    groups: dict[Key, list[Series]] = defaultdict(list)
+    for series in meters:
+        groups[key(series)].append(series)
+    return dict(groups)
 
 
 def _named(series: Series, pattern: str) -> bool:
     sources = [Path(track.part.source.name) for track in series.tracks]
     names = [series.metric.name, *series.metric.aliases, *series.labels.values(), level_of(series)]
     names += [name for source in sources for name in (str(source), source.name, source.stem)]
-    return any(
-        name.casefold() == pattern.casefold() or fnmatchcase(name.casefold(), pattern.casefold()) for name in names
-    )
+    wanted = pattern.casefold()
+    return any(name == wanted or fnmatchcase(name, wanted) for name in map(str.casefold, names))
 
 
-def named_meters(meters: list[Series], wanted: str) -> list[Series]:
+def _named_meters(meters: list[Series], wanted: str) -> list[Series]:
     """The meters that `--meter` names: by metric, label, level or file; several with commas or a glob."""
     chosen = []
     for pattern in [wanted] if any(_named(series, wanted) for series in meters) else map(str.strip, wanted.split(",")):
@@ -88,111 +158,154 @@ def named_meters(meters: list[Series], wanted: str) -> list[Series]:
 
 def choose_meters(scope: Scope, meters: list[Series], keys: tuple[str, ...], prefer: str) -> list[NodeMeters]:
     """One choice for each node; and for each group, where the question groups by something that tells meters apart."""
-    meters = named_meters(meters, scope.meter) if scope.meter else meters
-    labels = {key for series in meters for key in series.keys()} - set(PLACES)  # noqa: SIM118
-    groups: dict[tuple[object, ...], list[Series]] = defaultdict(list)
-    for series in meters:
-        own = dict.fromkeys(labels, "(none)") | {key: v for key, v in series.keys().items() if key not in PLACES}
-        own.pop("rank", None), own.pop("thread", None)
-        if scope.may_hold(own | (scope.run_keys(series.run) if series.run else {})):
-            groups[tuple(own.get(key) for key in keys), series.timebase].append(series)
+    meters = _named_meters(meters, scope.meter) if scope.meter else meters
+    places = ("node", "device", "rank", "thread")
+    absent = {key: NONE for series in meters for key in series.keys() if key not in places}  # noqa: SIM118
+    own = {s: absent | {key: value for key, value in s.keys().items() if key not in places} for s in meters}
+    meters = [s for s in meters if scope.may_hold(own[s] | (scope.run_keys(s.run) if s.run else {}))]
+    # Only a run's clock is known to be of another time than the site's meters.
+    of_runs = {timebase for run in scope.catalog.runs.values() for timebase in run.timebases} - {"UTC"}
+    groups = _grouped(
+        _divided_by(meters, set(keys) - {"sensor", *places}),
+        lambda s: (*(own[s].get(key) for key in keys), s.timebase if s.timebase in of_runs else ""),
+    )
     choices = [
         choice for group in groups.values() for node in _by_node(group) for choice in _choose(scope, node, prefer)
     ]
-    _describe(scope, [series for group in groups.values() for series in group], choices)
+    _describe(scope, meters, choices)
     return choices
 
 
+def _divided_by(meters: list[Series], keys: set[str]) -> list[Series]:
+    """Grouped by socket, the whole node's meter would stand beside the sockets as (none), and count them again."""
+    kept = []
+    for found in _grouped(meters, lambda series: series.node).values():
+        dividing = [series for series in found if keys & series.labels.keys()]
+        needed = {key for series in dividing for key in keys & series.labels.keys()}
+        # A device lies outside the sockets, but not outside a program's share.
+        devices_stay = not any(_traits(series).is_share for series in dividing)
+        kept += [series for series in found if needed <= series.keys().keys() or (series.device and devices_stay)]
+    return kept
+
+
 def _by_node(meters: list[Series]) -> list[list[Series]]:
-    nodes: dict[str, list[Series]] = defaultdict(list)
-    for series in meters:
-        nodes[series.node].append(series)
+    nodes = _grouped(meters, lambda series: series.node)
     # A meter that names no node may cover them all.
     return [found for node, found in nodes.items() if node or len(nodes) == 1 or all(series.run for series in found)]
 
 
+def _is_live(series: Series) -> bool:
+    """Collectors report a counter that the hardware lacks as one that never moves."""
+    return series.readings > 0 and (series.metric.kind != Kind.COUNTER or any(t.info.rises for t in series.tracks))
+
+
 def _choose(scope: Scope, meters: list[Series], prefer: str) -> list[NodeMeters]:
-    if all(series.run for series in meters) and len(runs := {series.run for series in meters}) > 1:
-        return [
-            choice
-            for run in sorted(runs, key=lambda run: run.name if run else "")
-            for choice in _choose(scope, [s for s in meters if s.run is run], prefer)
-        ]
-    alike: dict[tuple[object, ...], list[Series]] = defaultdict(list)
-    # A site's own meter runs through every run, so it goes before a copy that a trace recorded.
-    external = {_identity(series)[:-1] for series in meters if not series.run}
-    for series in meters:
-        if not series.run or _identity(series)[:-1] not in external:
-            alike[_identity(series)].append(series)
-    levels: dict[str, list[Series]] = defaultdict(list)
-    for identity, found in alike.items():
-        levels[str(identity[0])] += _one_reading_of(found, prefer)
-    measured = {level for level, found in levels.items() if any(series.readings for series in found)}
-    choice = next((choice for choice in _CHOICES if measured & set(choice)), ())
-    host = [series for level in choice for series in _whole_or_parts(levels[level])]
-    if choice == ("other",) and not scope.meter:
-        host = _one_kind(host, prefer)
-    if scope.meter and choice != ("other",) and choice[:1] not in (("node",), ("wall",)):
-        host += levels["other"]
-    if not choice and not levels["device"]:
+    if all(series.run for series in meters) and len(runs := _grouped(meters, lambda series: series.run)) > 1:
+        ordered = sorted(runs, key=lambda run: run.name if run else "")
+        return [choice for run in ordered for choice in _choose(scope, runs[run], prefer)]
+    for preferred in (lambda s: not _traits(s).is_share, lambda s: s.clock == Clock.UTC):
+        if any(preferred(series) and series.readings for series in meters):
+            meters = list(filter(preferred, meters))
+    levels = _grouped(meters, level_of)
+    measured = {level_of(s) for s in meters if _is_live(s)} or {level_of(s) for s in meters if s.readings}
+    choice = next((choice for choice in _CHOICES if choice[0] in measured), ())
+    encloses = any(level in _ENCLOSING for level in choice)
+    host = [series for level in choice if level != "other" for series in _once(levels.get(level, []), prefer)]
+    if "other" in choice or (scope.meter and not encloses):
+        host += _of_unknown_reach(scope, levels.get("other", []), prefer)
+    devices = _grouped(levels.get("device", []), lambda series: series.device)
+    if any(series.device and series.readings for found in devices.values() for series in found):
+        devices.pop("", None)  # their total
+    of_devices = [series for found in devices.values() for series in _once(found, prefer)]
+    if not host and not of_devices:
         host = meters[:1]  # it has no readings, and the answer says so
-    return [NodeMeters(host, _whole_or_parts(levels["device"]), choice in (("node",), ("wall",)))]
+    if encloses:
+        _check_enclosure(scope, host, _once(levels.get("package", []), prefer))
+    return [
+        NodeMeters([s for s in host if s.timebase == base], [s for s in of_devices if s.timebase == base], encloses)
+        for base in dict.fromkeys(series.timebase for series in host + of_devices)
+    ]
 
 
-def _one_reading_of(alike: list[Series], prefer: str) -> list[Series]:
-    """Of the meters of one thing, those of the best metric. Its series that differ in a label are shares of it."""
-
-    def rank(series: Series) -> tuple[object, ...]:
-        words = _description(series)
-        return not series.readings, "mmio" in words, series.metric.quantity != prefer, len(words), series.metric.name
-
-    best = min(alike, key=rank)
-    same = [s for s in alike if s.metric.name == best.metric.name and s.metric.kind == best.metric.kind]
-    # Two labels that each say what they cover (psys and node, or package and its MMIO copy) name one thing twice.
-    covering = "|".join([*_LEVELS.values(), r"\bmmio\b"])
-    spelled = {
-        key
-        for s in same
-        for key, value in s.labels.items()
-        if re.search(covering, re.sub(r"\d+", " ", words_of(value)))
-    }
-    return [s for s in same if all(s.labels.get(key) == best.labels.get(key) for key in spelled)]
+def _family(series: Series) -> tuple[object, ...]:
+    """What peers have in common, as a node's two sockets or its two power supplies do."""
+    traits = _traits(series)
+    # A BMC that lists the node's power twice has not two nodes.
+    repeated = ("occurrence",) * (traits.level == "node")
+    collectors = sorted(
+        pair for pair in series.labels.items() if _COLLECTOR_LABELS.fullmatch(pair[0]) or pair[0] in repeated
+    )
+    return traits.words, series.metric.quantity, series.metric.kind, *sorted(series.labels), *collectors
 
 
-def _whole_or_parts(meters: list[Series]) -> list[Series]:
-    """A meter with no number, beside numbered ones of its level, is their total."""
-    numbered = [series for series in meters if len(_identity(series)) > 2 and _identity(series)[1] != ""]
-    if meters and level_of(meters[0]) == "other":
-        return meters
-    wholes = [series for series in meters if series not in numbered and series.readings]
-    return (numbered or meters) if meters and level_of(meters[0]) == "device" else wholes or meters
+def _once(meters: list[Series], prefer: str) -> list[Series]:
+    """Of meters that cover the same thing, the best family."""
+    # A site's own meter runs through every run, so it goes before a copy that a trace recorded.
+    if any(series.readings and not series.run for series in meters):
+        meters = [series for series in meters if not series.run]
+
+    def rank(family: list[Series]) -> tuple[object, ...]:
+        series, words = family[0], _traits(family[0]).words
+        is_whole = any(_WHOLE.fullmatch(value.lower()) for value in series.labels.values())
+        return (
+            not any(map(_is_live, family)),
+            not any(member.readings for member in family),
+            bool(_SECOND_BEST.search(" ".join(words))),
+            words.count("#") - is_whole,
+            series.metric.quantity != prefer,
+            len(series.labels),
+            len(words),
+            str(_family(series)),
+        )
+
+    runs = _grouped(meters, lambda series: series.run).values()
+    return [series for found in runs for series in min(_grouped(found, _family).values(), key=rank)]
 
 
-def _one_kind(meters: list[Series], prefer: str) -> list[Series]:
-    """Meters of unknown reach are added only if they are plainly peers: one name, apart from a number or a label."""
-    families: dict[str, list[Series]] = defaultdict(list)
-    for series in meters:
-        name = series.labels.get("sensor", series.metric.name) if series.metric.aliases else series.metric.name
-        families[re.sub(rf"{_PLAIN_WORDS}|\d+|\s", "", words_of(name))].append(series)
-    if len(families) > 1:
-        names = listing(sorted({series.metric.name for series in meters}), 12)
+def _of_unknown_reach(scope: Scope, meters: list[Series], prefer: str) -> list[Series]:
+    """Such meters are added only if they are plainly peers, or if the user names them all."""
+    things = _grouped(meters, lambda s: tuple(w for w in _traits(s).words if w != "#" and not _PLAIN.fullmatch(w)))
+    things = {words: found for words, found in things.items() if any(series.readings for series in found)} or things
+    if len(things) > 1 and not scope.meter:
+        names = listing(sorted({_title(series) for series in meters}), 12)
         raise HpcperfError(
             f"Several meters could be meant, and one may include another: {names}. Name one in the question, or "
             "choose with --meter NAME (several, with commas, are added)."
         )
-    return [series for series in meters if series.metric.quantity == prefer] or meters
+    return [series for found in things.values() for series in _once(found, prefer)]
+
+
+def _check_enclosure(scope: Scope, whole: list[Series], packages: list[Series]) -> None:
+    """Only a counter's usual rate is known before it is read."""
+    outer, inner = (sum(series.rate for series in found) for found in (whole, packages))
+    if 0 < outer < inner and len({series.run for series in whole + packages}) == 1:
+        scope.note(
+            f"{whole[0].metric.name} usually reads less than {packages[0].metric.name}, which it should include, so "
+            "one of them is wrong. --meter chooses another."
+        )
 
 
 def _title(series: Series) -> str:
-    labels = [value for key, value in series.labels.items() if key != "device" and value != series.metric.name]
+    labels = [
+        f"{key} {value}" if value.isdecimal() else value
+        for key, value in series.labels.items()
+        if key != "device" and value != series.metric.name and (key == "target" or _label_words(key, value))
+    ]
     return series.metric.name + (f" ({', '.join(labels)})" if labels else "")
+
+
+def _titles(meters: Iterable[Series]) -> list[str]:
+    """Many series of one metric go by its name alone."""
+    metrics = _grouped(meters, lambda series: series.metric.name)
+    titles = {name: list(dict.fromkeys(map(_title, found))) for name, found in metrics.items()}
+    return [title for name, found in titles.items() for title in (found if len(found) <= 3 else [f"{name} (several)"])]
 
 
 def _describe(scope: Scope, meters: list[Series], choices: list[NodeMeters]) -> None:
     used = {series for choice in choices for series in choice.host + choice.devices}
-    titles = list(dict.fromkeys(_title(series) for series in meters if series in used))
-    if titles:
+    if titles := _titles(series for series in meters if series in used):
         scope.note(f"Meter{'s' * (len(titles) > 1)}: {listing(titles)}.")
-    others = [title for title in dict.fromkeys(map(_title, meters)) if title not in titles]
-    if others:
+    unused = sorted((series for series in meters if series not in used), key=lambda series: _traits(series).is_share)
+    nodes = {series.node for series in used}
+    if others := _titles(series for series in unused if series.node in nodes or _title(series) not in titles):
         scope.note(f"Not added, since they may measure the same energy: {listing(others)}. --meter chooses another.")

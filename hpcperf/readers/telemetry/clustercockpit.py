@@ -100,7 +100,8 @@ class _Series:
         self._channels = Channels(part, "clustercockpit")
 
     def add(self, name: str, blocks: dict[str, Block]) -> None:
-        if self._job.is_shared and len(blocks) > 1 and blocks.pop("node", None):
+        if self._job.is_shared and len(blocks) > 1 and "node" in blocks:
+            del blocks["node"]
             text = "On a shared node, totals over one job's cores and devices were left out for the finer series"
             self._part.note("skipped", text)
         for scope, block in blocks.items():

@@ -2,8 +2,8 @@
 
 import re
 
-from hpcperf.model.metrics import Kind, quantity_of, unit_in_name
-from hpcperf.model.units import find_unit
+from hpcperf.model.metrics import Kind, unit_in_name
+from hpcperf.model.units import dimension_of, find_unit
 from hpcperf.readers.telemetry.channels import Reading
 
 _UNITS = {
@@ -13,15 +13,15 @@ _UNITS = {
     "MHz": r"DCGM_FI_DEV_(SM|MEM)_CLOCK",
 }
 _GPU_METRIC = re.compile(r"(?i)gpu|nvidia|dcgm")
-#: dcgm-exporter repeats a whole GPU's reading for each job or pod that uses the GPU.
+#: dcgm-exporter repeats a whole GPU's reading for each job, pod or MIG instance that uses the GPU.
 _GPU_TENANT = re.compile(r"(exported_)?(pod|namespace|container)|hpc_job")
+_MIG_INSTANCE = ("GPU_I_ID", "GPU_I_PROFILE")
 
 
 def known_reading(name: str, unit: str = "") -> Reading:
-    if unit and not find_unit(unit):
-        unit = "" if unit == "unspecified" else unit
+    unit = known.symbol if (known := find_unit(unit)) else "" if unit == "unspecified" else unit
     unit = unit or next((unit for unit, pattern in _UNITS.items() if re.fullmatch(pattern, name)), "")
-    is_gauge = quantity_of(name, unit or unit_in_name(name)) in ("power", "temperature", "frequency")
+    is_gauge = dimension_of(unit or unit_in_name(name)) in ("power", "temperature", "frequency")
     is_counter = name.endswith("_total") or unit == "mJ"
     return Reading(name, unit, Kind.INSTANT if is_gauge else Kind.COUNTER if is_counter else None)
 
@@ -30,6 +30,8 @@ def with_device(name: str, labels: dict[str, str]) -> dict[str, str]:
     """A GPU's index as the label `device`."""
     if name.startswith("DCGM_"):
         labels = {key: value for key, value in labels.items() if not _GPU_TENANT.fullmatch(key)}
+        if re.search("POWER|ENERGY|TEMP", name):
+            labels = {key: value for key, value in labels.items() if key not in _MIG_INSTANCE}
     keys = ("gpu", "gpu_id", "index", "minor_number") if _GPU_METRIC.search(name) else ("gpu",)
     index = next((key for key in keys if key in labels), None)
     if index is None:

@@ -18,7 +18,7 @@ from hpcperf.readers.telemetry.channels import SKIPPED, Channels, Reading, Track
 from hpcperf.readers.telemetry.lines import Faults, Lines, read_lines
 from hpcperf.readers.telemetry.stamps import Stamps
 
-DCMI_POWER = "DCMI Power"
+_DCMI_POWER = "DCMI Power"
 _MEASUREMENT = re.compile(r"(-?\d+(?:\.\d+)?) ([^,]+?)(?:,.*)?")
 _NO_READING = ("no reading", "disabled", "na", "ns")
 _DCMI_READING = re.compile(r"Instantaneous power reading:\s*(\d+) Watts")
@@ -78,7 +78,7 @@ def _classify(text: str) -> _Line:
         return sensor
     text = text.strip()
     if power := _DCMI_READING.match(text):
-        return _Line(_Role.SENSOR, DCMI_POWER, float(power[1]), "W")
+        return _Line(_Role.SENSOR, _DCMI_POWER, float(power[1]), "W")
     if text.startswith("IPMI timestamp:"):
         return _Line(_Role.BMC_STAMP, text.partition(":")[2].partition("Sampling")[0].strip())
     if re.match(r"Power reading state is:\s*deactivated", text):
@@ -105,8 +105,8 @@ def read(part: Part) -> None:
     for block in read_lines(part.source, log.faults):
         lines = pd.concat([held, _classified(block)], ignore_index=True)
         # The last listing may go on in the next block.
-        opens = np.flatnonzero(lines["role"] == _Role.STAMP)
-        opens = opens if len(opens) else np.flatnonzero(lines["text"] == DCMI_POWER)[: None if log.bmc_clock else 0]
+        is_stamp = lines["role"] == _Role.STAMP
+        opens = np.flatnonzero(is_stamp if is_stamp.any() else lines["text"] == _DCMI_POWER)
         last = int(opens[-1]) if len(opens) else 0
         last = last if len(lines) - last < _LONGEST_LISTING else len(lines)
         log.add(lines[:last])
@@ -123,7 +123,7 @@ class _Log:
         self._index = TrackIndex(self._track)
         #: By name and occurrence. A line with no reading shows no unit.
         self._units: dict[tuple[str, int], str] = {}
-        self._has_stamps = self.bmc_clock = False
+        self._has_stamps = self._bmc_clock = False
 
     def _track(self, key: Key) -> int:
         name, occurrence, unit = key
@@ -136,13 +136,13 @@ class _Log:
         """Each line's listing, and each listing's time."""
         roles = lines["role"].to_numpy()
         self._has_stamps |= bool(np.any(roles == _Role.STAMP))
-        self.bmc_clock = not self._has_stamps and (self.bmc_clock or bool(np.any(roles == _Role.BMC_STAMP)))
-        is_stamp = roles == (_Role.BMC_STAMP if self.bmc_clock else _Role.STAMP)
+        self._bmc_clock = not self._has_stamps and (self._bmc_clock or bool(np.any(roles == _Role.BMC_STAMP)))
+        is_stamp = roles == (_Role.BMC_STAMP if self._bmc_clock else _Role.STAMP)
         stamps = self._stamps.read(pa.array(lines["text"][is_stamp].tolist(), pa.string()))
         self.faults.drop(lines["number"].to_numpy()[is_stamp][stamps == MISSING], "it is not a time that can be read")
         self.faults.good += int(np.sum(stamps != MISSING))
         # DCMI prints the BMC's clock after the reading.
-        listings = np.cumsum((lines["text"] == DCMI_POWER).to_numpy() if self.bmc_clock else is_stamp)
+        listings = np.cumsum((lines["text"] == _DCMI_POWER).to_numpy() if self._bmc_clock else is_stamp)
         times = np.full(len(lines) + 1, MISSING)
         times[listings[is_stamp]] = stamps
         return listings, times
@@ -155,7 +155,7 @@ class _Log:
             self._part.note(
                 "dropped", "ipmitool's error messages were left out", len(errors), self.faults.place(errors[0])
             )
-        is_off = (lines["text"] == DCMI_POWER) & np.isin(listings, listings[roles == _Role.DCMI_OFF])
+        is_off = (lines["text"] == _DCMI_POWER) & np.isin(listings, listings[roles == _Role.DCMI_OFF])
         lines = lines.assign(listing=listings, time=times[listings], value=lines["value"].mask(is_off))
         sensors = _numbered(lines[roles == _Role.SENSOR])
         stamped = (sensors["time"] != MISSING) & sensors["is_first_listing"]
@@ -177,11 +177,11 @@ class _Log:
         self._channels.add(tracks, sensors["time"].to_numpy(), sensors["value"].to_numpy(float))
 
     def finish(self) -> None:
-        if not self._has_stamps and not self.bmc_clock:
+        if not self._has_stamps and not self._bmc_clock:
             remedy = "Log it with a stamp on a line before each listing, as in: date +%s.%N; ipmitool sdr"
             raise self._part.source.error(f"ipmitool's output has no time stamps. {remedy}", "line 1")
         self.faults.report("ipmitool's output, with a time stamp on a line before each listing")
-        if self.bmc_clock:
+        if self._bmc_clock:
             self._part.note("assumed", "The log has no stamps of its own, so the BMC's clock was used")
         self._channels.finish()
 
@@ -199,4 +199,4 @@ def _numbered(sensors: pd.DataFrame) -> pd.DataFrame:
     has_several_names = by_listing["number"].transform("size") > by_listing["repeats"].transform("max")
     listings = by_listing["repeats"].transform("min").where(has_several_names, 1)
     is_first = sensors["occurrence"] <= sensors["repeats"] // listings
-    return sensors.assign(is_first_listing=is_first & ((sensors["text"] != DCMI_POWER) | (sensors["occurrence"] == 1)))
+    return sensors.assign(is_first_listing=is_first & ((sensors["text"] != _DCMI_POWER) | (sensors["occurrence"] == 1)))

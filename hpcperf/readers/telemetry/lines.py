@@ -81,7 +81,8 @@ def open_text(source: Source) -> Iterator[TextIO]:
 
 def read_lines(source: Source, faults: Faults, separator: str = "") -> Iterator[Lines]:
     """The lines that are not blank. If they are cells with a `separator`, a last one that is cut off is left out."""
-    first, recent = 1, []
+    first = 1
+    recent: list[str] = []
     with open_text(source) as text:
         while block := text.read(setting("batch-bytes")):
             block += "" if block.endswith("\n") else text.readline(LONGEST_LINE)
@@ -113,7 +114,7 @@ def _is_cut(recent: list[str], separator: str) -> bool:
 
 def padded_columns(rows: Cells, width: int) -> list[Cells]:
     """Lists of cells as columns, which are null where a row is short."""
-    cells, lengths = rows.flatten(), to_numpy(pc.list_value_length(rows))
+    cells, lengths = rows.flatten(), to_numpy(pc.list_value_length(rows).fill_null(0))
     starts = np.cumsum(lengths) - lengths
     return [cells.take(pa.array(starts + column, mask=lengths <= column)) for column in range(width)]
 

@@ -111,7 +111,7 @@ def _rows(stream: JsonStream, reports: "_Reports", faults: Faults) -> Iterator[t
 class _Reports:
     def __init__(self, part: Part, faults: Faults) -> None:
         self._part, self._faults = part, faults
-        self._channels, self._stamps = Channels(part, "powerapi"), Stamps(part)
+        self._channels, self._stamps = Channels(part, "powerapi"), Stamps(part, rows_share_stamps=True)
         self._index = TrackIndex(self._track)
         #: For each RAPL domain of a socket, the one target and CPU whose readings of it are kept.
         self._rapl_readers: dict[Key, Key] = {}

@@ -78,9 +78,7 @@ class _Results:
             self._add(name, {key: str(value) for key, value in labels.items()}, samples)
 
     def _add(self, name: str, labels: dict[str, str], samples: str) -> None:
-        name = labels.pop("__name__", name)
-        # A query as the key names its operand's unit and kind, which are not the result's.
-        name = name if re.fullmatch(r"[^(){}]*", name) else _name_of_query(name)
+        name = labels.pop("__name__", None) or _name_of_query(name)
         source = self._channels.node_label(labels, _NODES)
         node = without_port(labels.get(source, ""))
         # `instance` stays until it is known whether two exporters on one node report the same metric.
@@ -114,6 +112,6 @@ class _Results:
 
 
 def _name_of_query(query: str) -> str:
-    """A plain selector's metric; any other query as it is written, which states no unit."""
+    """A plain selector's metric. Any other query stays as it is written, and so states no unit."""
     selector = re.fullmatch(r"([\w:]+)\{[^{}]*\}", query)
     return selector[1] if selector else query

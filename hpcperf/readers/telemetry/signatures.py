@@ -6,13 +6,12 @@ _JOB_DATA = (
     r'\A\s*\{\s*"[^"]+"\s*:\s*\{\s*("(node|socket|memoryDomain|core|hwthread|accelerator)"\s*:\s*\{\s*)?'
     r'"(unit|scope|timestep|series|statisticsSeries)"\s*:(?=.*"(hostname|node_id|timestep)"\s*:)'
 )
-# The keys must be the outermost object's, or a list of jobs from a REST API would pass for one job.
-_JOB_META_START = (
-    r'\A\s*\{\s*"\w+"\s*:(?!\s*\[\s*\{\s*"(?!hostname|hwthreads|accelerators|type|name|id"))'
-    r'(?:(?=.*"jobId"\s*:)(?=.*"(numNodes|startTime)"\s*:)(?=.*"resources"\s*:)'
+_JOB_META = (
+    r'\A\s*\{(?!\s*"jobs"\s*:)'  # a REST API's list of jobs
+    r'(?:(?=.*"jobId"\s*:)(?=.*"startTime"\s*:)(?=.*"(numNodes|resources)"\s*:)'
     r'|(?=.*"job_id"\s*:)(?=.*"cluster_id"\s*:)(?=.*"start_time"\s*:))'
 )
-CLUSTERCOCKPIT = re.compile(f"{_JOB_DATA}|{_JOB_META_START}", re.DOTALL)
+CLUSTERCOCKPIT = re.compile(f"{_JOB_DATA}|{_JOB_META}", re.DOTALL)
 
 PROMETHEUS = re.compile(
     r'\A\s*[\[{](?:.*"resultType"\s*:\s*"|(?=.*"metric"\s*:\s*\{).*"values?"\s*:\s*\[|\s*"status"\s*:\s*"error".*"errorType")',
@@ -30,7 +29,7 @@ LDMS = re.compile(rf'\A(?:{LDMS_HEADER}|\d{{10}}\.(?=\d{{6}},)0*(\d+), ?\1, ?[\w
 _TURBOSTAT_COLUMN = r"Time_Of_Day_Seconds|(?:Avg|Bzy|TSC)_MHz|Busy%|(?:Pkg|Cor|RAM|GFX|Sys)(?:Watt|_J)|(?:Core|Pkg)Tmp"
 TURBOSTAT_HEADER = rf"^[ \t]*(?:[\w%.+-]+[ \t]+)*(?:{_TURBOSTAT_COLUMN})(?:[ \t]+[\w%.+-]+)*[ \t\r]*$"
 # A table that someone made of turbostat's output has a time column of its own.
-_OTHER_TIME = r"(?![^\n]*\b(?i:time|timestamp|date)\b)"
+_OTHER_TIME = r"(?![^\n]*\b(?i:t|ts|time(_?stamp|_[mun]?s)?|date(time)?|epoch|elapsed|seconds)\b)"
 TURBOSTAT = re.compile(rf"^turbostat (version|v\d)|^{_OTHER_TIME}{TURBOSTAT_HEADER}", re.MULTILINE)
 
 _STATUS = r"(?:ok|ns|[lu]?(?:nc|cr|nr))"

@@ -13,20 +13,22 @@ from hpcperf.readers.tables.cells import Cells, distinct, matches
 from hpcperf.readers.tables.wall_clock import RepeatedHour, to_utc
 
 _ORDERS = ("dmy", "mdy")
+#: A rule for a time column of another name is meant for a table in the same import.
+_NAMES = ("time", "timestamp")
 
 
 class Stamps:
     """Follows `--tz`, and `--column 'time=time[HOW]'` with a unit or an order of day and month."""
 
-    def __init__(self, part: Part) -> None:
+    def __init__(self, part: Part, rows_share_stamps: bool = False) -> None:
         self._part = part
         part.clock = Clock.UTC
-        rules = [rule for rule in part.options.rules() if rule.name.lower() == "time"]
+        rules = [rule for rule in part.options.rules() if rule.name.lower() == "time" and rule.source.lower() in _NAMES]
         part.rules_used.update(rule.text for rule in rules)
         stated = rules[-1].unit.lower() if rules else ""
         self._order = stated if stated in dates.ORDERS else ""
         self._units = [nanoseconds_per(stated)] if stated and not self._order else [SECOND, 10**6, 10**3, 1]
-        self._repeated_hour = RepeatedHour(lambda: 1, of_events=True)
+        self._repeated_hour = RepeatedHour(lambda: 1, of_events=rows_share_stamps)
         self._said_utc = False
 
     def unix(self, texts: Cells) -> Array:

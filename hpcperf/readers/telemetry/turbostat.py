@@ -41,15 +41,21 @@ _ENABLE_TIME = f"Record with `turbostat --enable {_TIME}`"
 def read(part: Part) -> None:
     log, header = _Log(part), ""
     for block in read_lines(part.source, log.faults, "\t"):
-        is_header = matches(block.texts, TURBOSTAT_HEADER)
-        lines = log.annotated(block, is_header)
+        block = Lines(pc.utf8_ltrim_whitespace(block.texts), block.numbers)
+        is_header, is_length = matches(block.texts, TURBOSTAT_HEADER), matches(block.texts, _COMMAND_TIME)
+        is_row = matches(block.texts, r"^(-|\d[\d.]*)(\s|$)") & ~is_length
+        follows_header, lengths = log.annotated(block, is_header, is_length)
         runs = list(header_runs(block, is_header, header))
         for header, rows in runs:
-            is_row = rows & matches(block.texts, r"^(-|\d[\d.]*)(\s|$)") & ~matches(block.texts, _COMMAND_TIME)
-            is_row &= bool(header)
-            part.note("skipped", "Lines that are no row of turbostat's table were passed over", np.sum(rows & ~is_row))
-            if is_row.any():
-                log.add(header, block.where(is_row), *(column[is_row] for column in lines))
+            if not header:
+                part.note("skipped", "Lines above the first header were passed over", rows.sum())
+                continue
+            # These are not faults of the file: turbostat's warnings and a command's output come here too.
+            if len(others := block.numbers[rows & ~is_row & ~is_length]):
+                text = "Lines that are no row of turbostat's table were left out"
+                part.note("dropped", text, len(others), log.faults.place(others[0]))
+            if (kept := rows & is_row).any():
+                log.add(header, block.where(kept), follows_header[kept], lengths[kept])
     log.finish()
 
 
@@ -65,15 +71,14 @@ class _Log:
         self._intervals = self._commands = 0
         self._after_header, self._announced, self._command_length = False, 0, 0
 
-    def annotated(self, block: Lines, is_header: Array) -> tuple[Array, Array]:
+    def annotated(self, block: Lines, is_header: Array, is_length: Array) -> tuple[Array, Array]:
         """Whether each line follows a header; and how long the command ran, if its table is of a command."""
         follows_header = np.append(self._after_header, is_header[:-1])
         self._after_header = bool(is_header[-1])
         lengths = np.full(len(is_header), self._command_length)
-        announces = matches(block.texts, _COMMAND_TIME)
-        if announces.any() or self._announced or self._command_length:
-            for row in np.flatnonzero(announces | is_header).tolist():
-                if announces[row]:
+        if is_length.any() or self._announced or self._command_length:
+            for row in np.flatnonzero(is_length | is_header).tolist():
+                if is_length[row]:
                     self._announced = parse_duration(block.texts[row].as_py())
                 else:
                     lengths[row:] = self._command_length = self._announced
@@ -102,7 +107,7 @@ class _Log:
         self._intervals += int(np.sum(is_summary & (lengths == 0)))
         if not places:
             text = "Rows of single CPUs were left out, since no column says which CPU"
-            self._part.note("skipped", text, np.sum(good & ~is_summary))
+            self._part.note("skipped", text, int(np.sum(good & ~is_summary)))
             good = is_summary
         for of_command in (False, True):
             if (rows := good & ((lengths > 0) == of_command)).any():
@@ -136,7 +141,7 @@ class _Log:
             remedy = "give the interval, as in --column 'interval=time[5s]', with --start for when turbostat began"
             cause = f"the table has no time column. {_ENABLE_TIME}{'' if lengths.any() else f'; or {remedy}'}."
             raise self._part.source.error(cause, f"line {numbers[0]}")
-        return (self._intervals + np.cumsum(is_summary)) * self._interval
+        return np.asarray((self._intervals + np.cumsum(is_summary)) * self._interval)
 
     def _add_rows(self, header: str, columns: dict[str, Cells], numbers: Array, times: Array, lengths: Array) -> None:
         of_command = bool(lengths[0])
@@ -186,6 +191,7 @@ def _labels(where: dict[str, str], scope: str) -> dict[str, str] | None:
         return None
     if scope == "socket":
         return {scope: where[scope]}
+    where = {key: value for key, value in where.items() if key != "l3"}
     return {key: value for key, value in where.items() if key != "hwthread" or scope == key or "socket" not in where}
 
 
