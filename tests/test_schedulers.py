@@ -372,6 +372,11 @@ def test_further_columns_are_kept_skipped_or_named(read):
     assert log.jobs("QOS CPUTime MaxDiskRead Comment elapsed") == [("high", 3600, 1.5 * 2**20, None, 120)]
 
 
+def test_columns_that_a_user_added(read):
+    log = read("JobID;User;State;Elapsed;NNodes;Cost;Team", "1;ann;FAILED;10:00;1;12,5;red", "2;bob;FAILED;10:00;1;;7")
+    assert log.jobs("Cost Team") == [(12.5, "red"), (None, "7")]
+
+
 def sacct_json(version):
     """Before 23.02 numbers are bare; from 23.11 on, states are lists."""
 

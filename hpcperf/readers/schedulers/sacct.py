@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hpcperf.model.metrics import Metric
+from hpcperf.model.metrics import Kind, Metric
 from hpcperf.model.shapes import MISSING, Array, Columns
 from hpcperf.readers.part import Part
 from hpcperf.readers.schedulers import values
@@ -24,7 +24,7 @@ from hpcperf.readers.schedulers.sacct_times import Moments, StampReader, settle
 from hpcperf.readers.schedulers.sacct_workbook import open_sheets
 from hpcperf.readers.schedulers.values import first_known, is_one_of, parse, per_distinct
 from hpcperf.readers.tables.cells import Cells, extract, matches, to_numpy
-from hpcperf.readers.tables.numbers import Numbers
+from hpcperf.readers.tables.numbers import Numbers, units_of_numbers
 from hpcperf.readers.tables.table import Batch, Request, Table
 
 _TEXTS = {"Cluster": "cluster", "JobName": "name", "User": "user", "Account": "account", "Group": "group"}
@@ -92,7 +92,8 @@ class _Reader:
         self.faults = Faults(part, "Check that the header, or --header, is the --format list that sacct was given.")
         self._stamps = StampReader(part, table)
         numeric = [column for column, name in enumerate(table.names) if FIELDS.get(name) in _NUMERIC]
-        self._spelled = Numbers(table, part.options, numeric)
+        self._added = dict(self._added_numbers())
+        self._spelled = Numbers(table, part.options, [*numeric, *map(table.names.index, self._added)])
 
     def _field_for(self, name: str) -> str:
         """`--column` can leave a column out, or say which field it is."""
@@ -100,6 +101,18 @@ class _Reader:
         if rule and rule.name.lower() == "skip":
             return ""
         return (rule and field_named(rule.name)) or name
+
+    def _added_numbers(self) -> Iterator[tuple[str, Metric]]:
+        """Columns of numbers that are not sacct's, such as a cost that was added in a spreadsheet."""
+        for column, name in enumerate(self._table.names):
+            if name and name not in FIELDS and (sample := self._table.sample(column)):
+                meaning = self._part.meaning(name, kind=Kind.DELTA)
+                if (
+                    meaning
+                    and meaning.metric.name.lower() != "label"
+                    and units_of_numbers(sample) == [""] * len(sample)
+                ):
+                    yield name, meaning.metric
 
     def add(self, batch: Batch) -> None:
         cells = {name: column for name, column in zip(self._table.names, batch.columns, strict=True) if name}
@@ -126,9 +139,9 @@ class _Reader:
     def _drop(self, rows: Array, cause: str) -> None:
         self._kept = self.faults.keep(self._kept, rows, self._lines, cause)
 
-    def _note(self, rows: Array, text: str, assumed: bool = False, metric: str = "") -> None:
+    def _note(self, rows: Array, text: str, assumed: bool = False) -> None:
         lines = self._lines[rows & self._kept]
-        self._part.note("assumed" if assumed else "dropped", text, len(lines), first_at(self._part, lines), metric)
+        self._part.note("assumed" if assumed else "dropped", text, len(lines), first_at(self._part, lines))
 
     def _unreadable(self, name: str, rows: Array, what: str) -> None:
         if name in _ESSENTIAL:
@@ -154,6 +167,12 @@ class _Reader:
             if name in _TEXTS:
                 inherits = (ids.parents >= 0) & to_numpy(pc.equal(column, "")) & (name != "JobName")
                 records.texts[_TEXTS[name]] = column.take(np.where(inherits, ids.parents, np.arange(len(column))))
+            elif name in self._added:
+                added = self._spelled.read(self._table.names.index(name), column)
+                with_unit = np.zeros(len(column), bool) if added.units is None else ~added.units.is_empty()
+                numbers = np.where(with_unit, np.nan, added.floats)
+                self._unreadable(name, np.isnan(numbers) & ~values.are_blank(column), "a number")
+                records.other_numbers[self._added[name]] = numbers
             elif FIELDS.get(name, Holds.WORD) in (Holds.WORD, Holds.FREE, Holds.TRES, Holds.STATE, Holds.EXIT):
                 records.other_texts[name] = column
         if "State" in cells:

@@ -76,7 +76,9 @@ def _headerless(part: Part, lines: list[str]) -> tuple[list[str], Fixed | Delimi
     names = [field_named(name, abbreviated=True) or name.strip() for name in given]
     for name in names:
         if name not in FIELDS and not part.rule_for(name):
-            part.note("assumed", f"{name!r} is no field of sacct, and was kept as text. {nearest(name, FIELDS)}"[:-1])
+            part.note(
+                "assumed", f"{name!r} is no field of sacct, and was kept under that name. {nearest(name, FIELDS)}"[:-1]
+            )
     marks = list(dict.fromkeys(mark for line in lines[:5] for mark in delimiters_in(line)[:6]))
 
     def fitting(mark: str) -> int:
