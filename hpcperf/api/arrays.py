@@ -54,9 +54,8 @@ def grid_array(grid: Grid, step: str | dt.timedelta | None) -> xr.DataArray:
     tasks = [partial(grid.values, length, low, high) for low, high in pairwise(edges)]
     data = _lazy(list(tasks), (*((size,) for size in shape), tuple(np.diff(edges).tolist())), float)
     coordinates: dict[str, Any] = grid.coordinates | {"time": time_coordinate(grid, length)}
-    if grid.run and "rank" in coordinates:
-        nodes = {place.rank: place.node or NONE for place in reversed(grid.run.locations)}
-        coordinates["node"] = "rank", [nodes[rank] for rank in coordinates["rank"]]
+    if "rank" in coordinates:
+        coordinates["node"] = "rank", grid.rank_nodes()
     attributes = {"units": unit, "aggregate": grid.function, "step": format_duration(length), "notes": scope.notes}
     array = xr.DataArray(data, coordinates, [*grid.coordinates, "time"], grid.measure, attributes)
     array["time"].attrs = {} if grid.on_wall_clock else {"units": "s"}

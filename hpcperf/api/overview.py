@@ -59,9 +59,11 @@ def _run_row(run: Run) -> dict[str, Any]:
 
 def _series_row(group: list[Series]) -> dict[str, Any]:
     first, measured = group[0], [series for series in group if series.readings]
+    steps = sorted({track.info.step for series in measured for track in series.tracks} - {0})
     details = [
         _counted(len(measured), "series"),
-        f"step {format_duration(first.step)}" * bool(first.step and first.clock != Clock.ORDER),
+        f"step {' to '.join(dict.fromkeys(map(format_duration, steps[:1] + steps[-1:])))}"
+        * bool(steps and first.clock != Clock.ORDER),
     ]
     details += [f"{len(group) - len(measured)} missing"] * (len(group) > len(measured))
     details += [f"measures {first.metric.quantity}"] * bool(first.metric.quantity) + [f"scope {first.metric.scope}"]
@@ -90,7 +92,7 @@ def _quality_rows(parts: list[StoredPart]) -> list[dict[str, Any]]:
             "count": note.count,
             "details": note.text + f" ({note.example})" * bool(note.example),
         }
-        for note in merge_notes(note for part in parts for note in part.info.notes)
+        for note in merge_notes(note for part in parts for note in part.info.all_notes)
     ]
 
 
@@ -156,7 +158,9 @@ def describe_import(catalog: Catalog, segment: str | None, notes: list[str]) -> 
         for shape in ("states", "samples", "messages", "profiles", "series", "jobs", "steps")
         if any(shape in row for row in rows.values())
     ]
-    quality = [str(note) for note in merge_notes(n for part in parts for n in part.info.notes if n.level != "skipped")]
+    quality = [
+        str(note) for note in merge_notes(n for part in parts for n in part.info.all_notes if n.level != "skipped")
+    ]
     return Result(
         _frame(list(rows.values()), ["source", "format", "run", *shapes]),
         dict.fromkeys(shapes, "rows"),

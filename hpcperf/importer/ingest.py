@@ -42,7 +42,7 @@ def import_sources(root: Path, paths: list[Any], options: Options, site: Site | 
         inputs = repeats.drop_repeats(catalog, inputs, manifest.options, notes)
     if not inputs and manifest.site is None:
         return Outcome(None, [*notes, "Nothing changed."])
-    if manifest.zone != "UTC":
+    if (site or catalog.site).timezone:
         options = structs.replace(options, tz=manifest.zone)
     manifest.sources = [entry.info for entry in inputs]
     # The traces of one call are one run, so new files join the run of those that they come with or replace.
@@ -89,7 +89,8 @@ def _changed_site(site: Site | None, catalog: Catalog, notes: list[str]) -> Site
     }
     if elsewhere:
         notes.append(
-            f"Stamps without a zone in {listing(elsewhere, 4)} were read in {listing(sorted(set(elsewhere.values())))}. "
+            f"Stamps without a zone in {listing(elsewhere, 4)} were read in "
+            f"{listing(sorted(set(elsewhere.values())))}. "
             f"If they are in {zone}, import them again with --replace."
         )
     return site

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from hpcperf.importer.readings import ReadingStatistics
+from hpcperf.model.notes import Note
 from hpcperf.model.shapes import Columns, SeriesInfo, Shape, take
 from hpcperf.readers.options import Options
 from hpcperf.readers.part import Part
@@ -70,16 +71,15 @@ def _sorted_batches(part: Part, shape: Shape) -> Iterator[tuple[int, Columns]]:
             yield track, batch
         if statistics:
             statistics.finish()
-            _note_if_stuck(part, part.series[track], statistics.stuck_readings)
+            _note_if_stuck(part.series[track], statistics.stuck_readings)
 
 
-def _note_if_stuck(part: Part, series: SeriesInfo, readings: int) -> None:
+def _note_if_stuck(series: SeriesInfo, readings: int) -> None:
     if readings:
         name = series.metric.name
         text = f"A sensor of {name} may be stuck, and was believed; `stuck` in a site file masks such readings"
-        part.note(
-            "assumed", text, 1, f"{readings:,} equal readings in a row{f' on {series.node}' * bool(series.node)}", name
-        )
+        example = f"{readings:,} equal readings in a row{f' on {series.node}' * bool(series.node)}"
+        series.notes = [Note("assumed", text, example=example)]
 
 
 def _without_repeats(part: Part, track: int, batch: Columns) -> Columns:

@@ -58,3 +58,9 @@ def union_starts(groups: Array, starts: Array, ends: Array) -> tuple[Array, Arra
             rows[count], merged_ends[count] = row, ends[row]
             count += 1
     return rows[:count].copy(), merged_ends[:count].copy()
+
+
+def merged_edges(*times: Array | list[int]) -> Array:
+    """The distinct times, in order. A stable sort merges sorted inputs in linear time; `np.unique` would hash them."""
+    merged = np.sort(np.concatenate(times, dtype=np.int64), kind="stable")
+    return np.asarray(merged[np.append(True, merged[1:] != merged[:-1])[: len(merged)]])

@@ -8,6 +8,7 @@ import numpy.typing as npt
 from msgspec import Struct
 
 from hpcperf.model.metrics import Metric
+from hpcperf.model.notes import Note
 
 Array = npt.NDArray[Any]
 Columns = dict[str, Array]
@@ -49,6 +50,7 @@ class SeriesInfo(Struct, omit_defaults=True):
     rate: float = 0.0  # a counter's median rise per second
     rises: int = 0
     falls: int = 0
+    notes: list[Note] = []  # about these readings alone
 
 
 def missing_value(dtype: np.dtype[Any]) -> float:

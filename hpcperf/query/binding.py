@@ -40,7 +40,8 @@ class Binder:
     def query(self, query: Query) -> Query:
         if query.source not in (None, *POINT_SHAPES, *RECORD_SHAPES):
             raise HpcperfError(
-                f"FROM {query.source}: there is no such table. {nearest(query.source or '', (*POINT_SHAPES, *RECORD_SHAPES))}"
+                f"FROM {query.source}: there is no such table. "
+                f"{nearest(query.source or '', (*POINT_SHAPES, *RECORD_SHAPES))}"
             )
         if query.where and aggregates_in(query.where):
             raise HpcperfError(
@@ -139,10 +140,7 @@ class Binder:
                 raise HpcperfError(f"{test}: {key} is compared with a stamp in quotes, such as '2026-03-01 10:00'.")
             return replace(test, operands=operands)
         if key == "node":
-            canonical = self._catalog.nodes.canonical
-            test = replace(test, operands=tuple(
-                Literal(canonical(o.value)) if isinstance(o, Literal) and isinstance(o.value, str) else o for o in test.operands
-            ))  # fmt: skip
+            test = replace(test, operands=tuple(map(self._node, test.operands)))
         literals = [operand.value for operand in test.operands if isinstance(operand, Literal)]
         if test.operator in ("=", "!=", "IN") and literals and (known := values_of(self._catalog, key)) is not None:
             # A number is looked for as it is written first, since job 7 need not be compared with every other id.
@@ -162,6 +160,11 @@ class Binder:
                     raise HpcperfError(message)
                 self._notes.append(message)
         return test
+
+    def _node(self, operand: Node) -> Node:
+        if isinstance(operand, Literal) and isinstance(operand.value, str):
+            return Literal(self._catalog.nodes.canonical(operand.value))
+        return operand
 
     def _no_such_value(self, key: str, value: object, known: set[str]) -> str:
         if not isinstance(value, str):

@@ -15,8 +15,7 @@ from hpcperf.store.series import Series
 
 def note_series(scope: Scope, series: Series) -> None:
     name = series.metric.name
-    for track in series.tracks:
-        scope.uses(track.part, track.info.metric.name)
+    scope.reads(series)
     if not series.unit and series.metric.quantity in ("energy", "power", "temperature", "frequency"):
         scope.note(
             f"{name} states no unit, so its figures are as in the source. --column '{name}={name}[UNIT]' gives it one."
@@ -28,7 +27,8 @@ def note_series(scope: Scope, series: Series) -> None:
         )
     if series.overlaps:
         scope.note(
-            f"Files whose times overlap hold {name} for the same place. They were read as one series; at a stamp that two hold, the later import counts."
+            f"Files whose times overlap hold {name} for the same place. They were read as one series; at a stamp that "
+            "two hold, the later import counts."
         )
     if series.is_masked:
         scope.note(f"Readings of {name} that the site file masks were left out.")

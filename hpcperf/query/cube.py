@@ -72,6 +72,10 @@ class Grid:
     def name(self) -> str:
         return derived_name(f"{self.measure}\n{self.run.name if self.run else ''}", self.parts, self.catalog.site)
 
+    def rank_nodes(self) -> list[str]:
+        nodes = {place.rank: place.node or NONE for place in reversed(self.run.locations if self.run else [])}
+        return [nodes[rank] for rank in self.coordinates["rank"]]
+
     def step_for(self, cells: int) -> int:
         """The finest step at which the grid has at most that many cells."""
         rows = int(np.prod([len(values) for values in self.coordinates.values()]))
@@ -154,7 +158,9 @@ def run_grid(catalog: Catalog, run: Run, measure: str, function: str) -> Grid:
         )
     ranks = sorted({place.rank for place in run.locations if place.rank is not None})
     phases = sorted(set(run.context_values("phase")), key=lambda phase: (phase.startswith("("), phase))
-    if measure == "duration" and not run.marks_phases:
+    if measure == "duration" and not np.any(
+        (run.context_values("phase") == NONE) & (run.context_values("region") != NONE)
+    ):
         phases = [phase for phase in phases if phase != NONE]  # time outside every region is no duration
     on_wall_clock, is_dense = (
         run.clock == Clock.UTC,
@@ -237,7 +243,13 @@ def build_pyramid(grid: Grid, rows: int) -> None:
         if arrays["sum"].shape[-1] <= 16:
             break
         levels.append((coarser, first // (coarser // step), _coarsen(arrays, first, coarser // step)))
-    attributes = {"measure": grid.measure, "run": grid.run and grid.run.name, "units": unit, "origin": grid.origin}
+    attributes: dict[str, Any] = {
+        "measure": grid.measure,
+        "run": grid.run and grid.run.name,
+        "units": unit,
+        "on_wall_clock": grid.on_wall_clock,
+    }
+    attributes |= {"nodes": grid.rank_nodes()} if grid.run else {}
     write_pyramid(grid.catalog.root, grid.name, attributes, grid.coordinates, levels)
 
 

@@ -53,7 +53,10 @@ _USED = (
     r"(?:use[sd]?|consume[sd]?|takes?|took|spends?|spent|draws?|drew|has|have|had|incurs?|incurred|cause[sd]?|needs?"
     r"|needed|makes?|made|sends?|sent|gets?|got|shows?|showed|emits?|emitted)"
 )
-_HAPPENED = r"(?:occurs?|occurred|happened|(?:was|were|is|are)(?: (?:used|consumed|spent|sent|made|drawn|recorded|taken|counted|there))?)"
+_HAPPENED = (
+    r"(?:occurs?|occurred|happened|(?:was|were|is|are)"
+    r"(?: (?:used|consumed|spent|sent|made|drawn|recorded|taken|counted|there))?)"
+)
 _RISE = r"(?:increase|rise|change|go up|grow)"
 _EXTREME = r"(?P<rank>most|least|fewest|highest|lowest|largest|smallest)"
 

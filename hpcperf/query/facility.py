@@ -13,6 +13,7 @@ from hpcperf.kernels.intervals import integrate
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.shapes import Array
 from hpcperf.parallel import map_reduce
+from hpcperf.query.coverage import note_series
 from hpcperf.query.reduction import Reduction
 from hpcperf.query.roles import meters_by_role
 from hpcperf.query.scope import Scope
@@ -51,7 +52,8 @@ def weighted_signals(scope: Scope, measure: Measure, reduction: Reduction, by_co
     }
     if name not in PUE_PARTS:
         scope.note(
-            f"At each reading, the {role} meters are divided in proportion to the IT energy of the nodes that they cover."
+            f"At each reading, the {role} meters are divided in proportion to the IT energy of the nodes that they "
+            "cover."
         )
     factors: dict[tuple[tuple[str, ...] | None, ...], Curve] = {}
     weighted = []
@@ -89,16 +91,17 @@ def _overhead_meters(scope: Scope, name: str) -> tuple[str, list[Series]]:
     names = sorted({meter.metric.name for meter in meters})
     if len(names) > 1 and not all(meter.sensor.role for meter in meters):
         raise HpcperfError(
-            f"Several meters could measure the {role}, and one may include another: {listing(names)}. Give their roles in a site file (--site)."
+            f"Several meters could measure the {role}, and one may include another: {listing(names)}. Give their roles "
+            "in a site file (--site)."
         )
     scope.note(f"{role.capitalize()} meter{'s' * (len(names) > 1)}: {listing(names)}.")
     if role != wanted:
         scope.note(
-            "There is no meter of the whole facility, so it is taken to be the IT load plus cooling, which understates it."
+            "There is no meter of the whole facility, so it is taken to be the IT load plus cooling, which understates "
+            "it."
         )
     for meter in meters:
-        for track in meter.tracks:
-            scope.uses(track.part, meter.metric.name)
+        note_series(scope, meter)
     return role, meters
 
 
@@ -125,7 +128,8 @@ def _ratio(scope: Scope, meters: list[Series], loads: list[Signal]) -> Curve:
     unmetered = set(meters[0].covers or ()) - {node for s in loads for node in s.series.covers or (s.series.node,)}
     if unmetered and all(signal.series.node or signal.series.covers for signal in loads):
         scope.note(
-            f"{meters[0].metric.name} also serves {listing(sorted(unmetered))}, with no IT meter, so the overhead per joule is too high."
+            f"{meters[0].metric.name} also serves {listing(sorted(unmetered))}, with no IT meter, so the overhead per "
+            "joule is too high."
         )
     tasks = [
         partial(_load, loads[at : at + _SIGNALS_PER_TASK], edges) for at in range(0, len(loads), _SIGNALS_PER_TASK)
@@ -144,7 +148,8 @@ def _tariff(scope: Scope, name: str) -> Curve | float:
             f"{name} needs `{entry}` under [energy] in a site file. Add one with: hpcperf ingest STORE --site FILE"
         )
     scope.note(
-        f"{name} is of the IT energy, without cooling, at the site's {entry} of {given}{' g' * (name == 'co2' and not isinstance(given, str))} per kWh."
+        f"{name} is of the IT energy, without cooling, at the site's {entry} of "
+        f"{given}{' g' * (name == 'co2' and not isinstance(given, str))} per kWh."
     )
     if not isinstance(given, str):
         return given * scale / _JOULES_PER_KWH

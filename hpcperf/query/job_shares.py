@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from hpcperf.kernels.groups import expand_ranges, group_sums
+from hpcperf.kernels.intervals import merged_edges
 from hpcperf.model.shapes import IDLE, UNTRACED, Array
 from hpcperf.query.readings import Measurer, Reading, level, scaled
 from hpcperf.query.rows import JOB, Rows
@@ -16,7 +17,7 @@ from hpcperf.store.tables import ChunkReader
 
 
 def core_shares(cores: Array, pieces: Array, size: int) -> Array:
-    """Each job's share of the piece of time that it is in. Where one job's cores are not known, the shares are equal."""
+    """Each job's share of its piece of time. Where one job's cores are not known, the shares are equal."""
     unknown = group_sums(pieces, np.isnan(cores), size) > 0
     weights = np.where(unknown[pieces], 1.0, cores)
     return np.asarray(weights / group_sums(pieces, weights, size)[pieces])
@@ -28,7 +29,7 @@ def scan_jobs(
 ) -> Iterator[Rows]:  # fmt: skip
     """A window in which no run is traced: each job's part is untraced, and what lies between jobs is idle."""
     held = held.between(start, end)
-    edges = np.unique(np.concatenate([[start, end], held.start, held.end]))
+    edges = merged_edges([start, end], held.start, held.end)
     first = np.searchsorted(edges, held.start)
     owners, pieces = expand_ranges(first, np.searchsorted(edges, held.end) - first)
     if reading.is_amount:

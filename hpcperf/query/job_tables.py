@@ -42,7 +42,8 @@ class JobTable:
             scope.uses(part)
         if repeats := self._records.repeats:
             scope.note(
-                f"{repeats:,} rows repeat {self._records.shape} that the log already holds; the latest row of each counts."
+                f"{repeats:,} rows repeat {self._records.shape} that the log already holds; the latest row of each "
+                "counts."
             )
 
     def resolve(self, name: str) -> str:
@@ -129,7 +130,8 @@ def aggregate_jobs(scope: Scope, call: Call, reduction: Reduction) -> Grouped:
         lacking := everything.statistics["count"].sum() - (result.statistics["count"].sum() if len(result) else 0)
     ):
         scope.note(
-            f"{lacking:,} of {everything.statistics['count'].sum():,} {scope.source} have no {formula}, and are left out of {call}."
+            f"{lacking:,} of {everything.statistics['count'].sum():,} {scope.source} have no {formula}, and are left "
+            f"out of {call}."
         )
         grouped.also = everything.keys
     return grouped

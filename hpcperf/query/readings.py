@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from hpcperf.kernels.groups import expand_ranges
-from hpcperf.kernels.intervals import integrate
+from hpcperf.kernels.intervals import integrate, merged_edges
 from hpcperf.model.metrics import Kind
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import NONE, Array
@@ -64,7 +64,7 @@ class Measurer:
     def _weighted(self, curve: Curve) -> tuple[Curve, Array]:
         if len(self._shares.left) == 1:
             return curve, np.full(len(curve.left), self._shares.left[0])
-        edges = np.union1d(curve.edges, self._shares.edges)
+        edges = merged_edges(curve.edges, self._shares.edges)
         return curve.on(edges), np.nan_to_num(self._shares.on(edges).left)
 
     def measure(self, spans: Rows) -> Rows:

@@ -41,11 +41,13 @@ def plan_reported_energy(
             + "; it was spread evenly over each job's time" * needs_times
         )
         scope.note(
-            f"For {reported:,} job{'s' * (reported > 1)} that no meter covers, energy is the scheduler's ConsumedEnergy{beside}."
+            f"For {reported:,} job{'s' * (reported > 1)} that no meter covers, energy is the scheduler's "
+            f"ConsumedEnergy{beside}."
         )
     if reported < len(rows):
         scope.note(
-            f"There is no energy for {len(rows) - reported:,} of the jobs that ran: neither a meter nor the scheduler gives any."
+            f"There is no energy for {len(rows) - reported:,} of the jobs that ran: neither a meter nor the scheduler "
+            "gives any."
         )
     if "time" in reduction.keys:
         scope.wall_clocks.add(True)

@@ -58,7 +58,8 @@ def choose_it_meters(scope: Scope, measure: Measure, reduction: Reduction) -> li
         crosses = any(key and not set(key) <= set(cover) and set(key) & set(cover) for key in chosen)
         if overlap and (overlap == set(cover) or crosses or "node" in reduction.names):
             scope.note(
-                f"Not added, since finer meters measure the same nodes: {listing(dict.fromkeys(m.metric.name for m in by_cover[cover]))}."
+                "Not added, since finer meters measure the same nodes: "
+                f"{listing(dict.fromkeys(m.metric.name for m in by_cover[cover]))}."
             )
             continue
         chosen = {key: found for key, found in chosen.items() if not (key and set(key) <= set(cover))}

@@ -16,6 +16,7 @@ from hpcperf.query.syntax import Duration, Literal, Name, Node, Stamp, Test
 from hpcperf.query.values import Bounds, Coded, Column, constant
 from hpcperf.store.catalog import Catalog
 from hpcperf.store.runs import LOCATION_KEYS, Run, RunTable, StoredPart
+from hpcperf.store.series import Series
 
 UNIT_REMEDY = "Import it again with --replace and --column 'NAME=time[s]' (for intervals, start[s] and end[s])."
 
@@ -38,6 +39,7 @@ class Scope:
     wall_clocks: set[bool] = field(default_factory=set)
     #: Why sources were left out. If nothing else is left, the first is the error.
     refusals: list[str] = field(default_factory=list)
+    _series: dict[Series, None] = field(default_factory=dict)
     _origins: dict[str, int] = field(default_factory=dict)
     _quality: dict[StoredPart, set[str]] = field(default_factory=dict)
 
@@ -48,9 +50,15 @@ class Scope:
     def uses(self, part: StoredPart, metric: str = "") -> None:
         self._quality.setdefault(part, set()).update(("", metric))
 
+    def reads(self, series: Series) -> None:
+        self._series[series] = None
+        for track in series.tracks:
+            self.uses(track.part, track.info.metric.name)
+
     def quality(self) -> list[Note]:
         """What the imports of the data in use dropped, repaired or assumed."""
-        return [
+        own = [note for series in self._series for track in series.tracks for note in track.info.notes]
+        return own + [
             note
             for part, metrics in self._quality.items()
             for note in part.info.notes

@@ -87,7 +87,8 @@ def _is_amount(measure: Measure) -> bool:
     kinds = {series.metric.kind for series in measure.series}
     if len({kind.is_amount for kind in kinds}) > 1:
         raise HpcperfError(
-            f"{measure.name} was imported with different kinds ({listing(sorted(kinds))}). Set one with --column and --replace."
+            f"{measure.name} was imported with different kinds ({listing(sorted(kinds))}). Set one with --column and "
+            "--replace."
         )
     return kinds.pop().is_amount
 
@@ -159,7 +160,8 @@ def _unit(scope: Scope, call: Call, measure: Measure, signals: list[Signal], add
     units = {signal.series.unit for signal in signals} or {""}
     if len(units) > 1:
         raise HpcperfError(
-            f"{measure.name} was imported with different units ({listing(sorted(map(repr, units)))}). Set one with --column and --replace."
+            f"{measure.name} was imported with different units ({listing(sorted(map(repr, units)))}). Set one with "
+            "--column and --replace."
         )
     unit = units.pop()
     if call.function != "integral":

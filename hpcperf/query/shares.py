@@ -12,6 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from hpcperf.kernels.intervals import merged_edges
 from hpcperf.model.errors import listing
 from hpcperf.model.shapes import IDLE, NONE, UNTRACED, Array, Columns, take
 from hpcperf.query.job_shares import core_shares, scan_jobs
@@ -122,7 +123,8 @@ class Planner:
         if len(interrupted := np.flatnonzero(counted & catalog.allocations.interrupted)):
             ids = listing(jobs.text("job", job) for job in interrupted[:9].tolist())
             scope.note(
-                f"Job {ids} ran for less than its start to its end, as when suspended, so its window, and what it gets, is uncertain."
+                f"Job {ids} ran for less than its start to its end, as when suspended, so its window, and what it "
+                "gets, is uncertain."
             )
         if "job" in self._reading.reduction.names and len(np.unique(codes := jobs.values("job")[counted])) < len(codes):
             scope.note("Some job ids stand for several jobs. Add `submit` or `cluster` to the keys to tell them apart.")
@@ -213,7 +215,7 @@ def _occupancy(states: list[Columns], start: int, end: int) -> tuple[Array, Arra
             starts.append(busy["time"][np.append(True, breaks)])
             ends.append(busy["end"][np.append(breaks, True)])
     entered, left = np.sort(np.concatenate(starts)), np.sort(np.concatenate(ends))
-    edges = np.unique(np.concatenate([entered, left, [end]]))
+    edges = merged_edges(entered, left, [end])
     return edges, np.searchsorted(entered, edges[:-1], "right") - np.searchsorted(left, edges[:-1], "right")
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hpcperf.kernels.intervals import merged_edges
 from hpcperf.model.metrics import Kind
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import Array
@@ -40,7 +41,7 @@ class Curve(NamedTuple):
 def on_common_edges(curves: list[Curve]) -> list[Curve]:
     if all(np.array_equal(curve.edges, curves[0].edges) for curve in curves[1:]):
         return curves
-    edges = np.unique(np.concatenate([curve.edges for curve in curves]))
+    edges = merged_edges(*(curve.edges for curve in curves))
     return [curve.on(edges) for curve in curves]
 
 
@@ -58,12 +59,12 @@ def valid_readings(series: Series, reader: ChunkReader, start: int, end: int) ->
     while True:
         readings = series.read(reader, start - reach, end + reach)
         present = ~np.isnan(readings.value) | (series.metric.kind == Kind.HELD)
-        time = readings.time[present]
+        time = readings.time if (is_whole := present.all()) else readings.time[present]
         has_before = start - reach <= series.first or (len(time) and time[0] < start)
         has_after = end + reach >= series.last or (len(time) and time[-1] > end)
         if has_before and has_after:
             low, high = max(int(np.searchsorted(time, start)) - 1, 0), np.searchsorted(time, end, "right") + 1
-            return Readings(*(column[low:high] if present.all() else column[present][low:high] for column in readings))
+            return Readings(*(column[low:high] if is_whole else column[present][low:high] for column in readings))
         reach = min(
             max(4 * reach, 4 * series.step, 1),
             series.last - series.first + abs(start - series.first) + abs(end - series.last),
@@ -100,7 +101,10 @@ def _interval_curve(series: Series, readings: Readings) -> Curve:
         lengths = np.where(lengths >= _MISSED_READING * usual, usual, lengths)
     starts = time if forward else time - lengths
     level = value * SECOND / lengths if series.metric.kind == Kind.DELTA else value
-    edges = np.union1d(starts, starts + lengths)
+    ends = starts + lengths
+    if np.array_equal(starts[1:], ends[:-1]):
+        return Curve(np.append(starts, ends[-1]), level, level)
+    edges = merged_edges(starts, ends)
     levels = np.full(len(edges) - 1, np.nan)
     levels[np.searchsorted(edges, starts)] = level
     return Curve(edges, levels, levels)
@@ -163,7 +167,7 @@ class Signal:
         if not (self.as_power and any(series.metric.kind.is_amount for series in self.parts)):
             readings = [valid_readings(series, reader, start, end) for series in self.parts]
             if all(np.array_equal(other.time, readings[0].time) for other in readings[1:]):
-                return readings[0].time, np.sum([other.value for other in readings], axis=0)
+                return readings[0].time, sum((other.value for other in readings[1:]), readings[0].value)
             edges, left, right = self.curve(reader, start, end)
             value = np.append(left, np.nan)
             value = np.where(np.isnan(value), np.append(np.nan, left * 0 + right), value)[: len(edges)]

@@ -175,7 +175,7 @@ def _check_sum(call: Call, measure: Measure, reduction: Reduction, partial: Part
     name = Name(measure.name)
     reasons = {
         Kind.INCLUSIVE: "it includes what is nested, which a sum over paths would count again. Add GROUP BY path",
-        Kind.COUNTER: f"it is a running total. Use increase({name}) with GROUP BY rank, or import it as --format series",
+        Kind.COUNTER: f"it is a running total. Use increase({name}) by rank, or import it as a series",
     }
     kind = min(kinds)
     reason = reasons.get(kind, f"it is of the kind {kind}, and a sum of those means nothing. Use mean, min or max")

@@ -74,7 +74,8 @@ class Tenancy:
         if self.is_amount and len(allocations.nodes) > 1:
             if self.by_job:
                 raise HpcperfError(
-                    f"{series.metric.name} names no node, so it is not known which jobs it measures. Import it again with "
+                    f"{series.metric.name} names no node, so it is not known which jobs it measures. Import it again "
+                    "with "
                     "--node NAME --replace, or say what it covers in a site file (--site)."
                 )
             return NO_JOBS
@@ -85,7 +86,8 @@ class Tenancy:
     def check_jobs(self) -> None:
         if not any(signal.series.clock == Clock.UTC for signal in self.signals):
             raise HpcperfError(
-                f"{self.measure} has no wall clock, so it cannot be joined to jobs. Import it again with --start TIME --replace."
+                f"{self.measure} has no wall clock, so it cannot be joined to jobs. Import it again with --start TIME "
+                "--replace."
             )
         nodes = self.scope.catalog.allocations.nodes
         if not nodes:
@@ -98,7 +100,8 @@ class Tenancy:
             and all(signal.series.node or signal.series.covers for signal in self.signals)
         ):
             self.scope.note(
-                f"No job ran on a node with {self.measure}: jobs name {listing(nodes, 3)}, and the readings {listing(sorted(self._nodes), 3)}."
+                f"No job ran on a node with {self.measure}: jobs name {listing(nodes, 3)}, and the readings "
+                f"{listing(sorted(self._nodes), 3)}."
             )
 
     def check_runs(self) -> None:

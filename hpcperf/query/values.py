@@ -59,9 +59,7 @@ def encode(values: Array) -> Column:
 def is_unattributed(values: Array) -> Array:
     """Which keys stand for (none), (idle) or (untraced), or are missing numbers."""
     if values.dtype == object:
-        coded = encode(values)
-        assert isinstance(coded, Coded)
-        return coded.test(lambda value: value in UNATTRIBUTED or value in UNATTRIBUTED.values() or value != value)
+        return np.asarray(pd.Index(values, object).isin(list(UNATTRIBUTED)))
     return np.isnan(values) if values.dtype.kind == "f" else np.asarray(values <= _LAST_SENTINEL)
 
 

@@ -77,6 +77,14 @@ def describe_array(
     (array / "zarr.json").write_text(json.dumps(metadata))
 
 
+def write_whole(array: Path, values: Array, dimension: str, attributes: dict[str, Any] | None = None) -> None:
+    """A short array of numbers or texts, as one chunk."""
+    array.mkdir()
+    write_chunk(array, 0, values, len(values))
+    dtype = TEXT if values.dtype == object else values.dtype.name
+    describe_array(array, dtype, {dimension: len(values)}, [len(values)], attributes or {})
+
+
 def describe_group(group: Path, attributes: dict[str, Any] | None = None) -> None:
     group.mkdir(parents=True, exist_ok=True)
     (group / "zarr.json").write_text(group_metadata(attributes))

@@ -13,7 +13,7 @@ import numpy as np
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import Array
 from hpcperf.model.site import Site
-from hpcperf.store.chunks import describe_array, describe_group, read_chunk, write_chunk
+from hpcperf.store.chunks import describe_array, describe_group, read_chunk, write_chunk, write_whole
 from hpcperf.store.runs import StoredPart
 from hpcperf.store.segments import DERIVED, staging
 
@@ -79,7 +79,7 @@ def write_pyramid(
         for step, first, arrays in levels:
             *shape, bins = next(iter(arrays.values())).shape
             level = Level(step, first, bins, min(bins, max(_CHUNK_CELLS // int(np.prod(shape)), 16)))
-            describe_group(folder / name / f"step-{step}")
+            _write_coordinates(folder / name / f"step-{step}", level, coordinates, attributes)
             for statistic, values in arrays.items():
                 array = folder / name / f"step-{step}" / statistic
                 array.mkdir()
@@ -87,7 +87,13 @@ def write_pyramid(
                 for chunk, piece in enumerate(np.split(padded, padded.shape[-1] // level.chunk_bins, axis=-1)):
                     write_chunk(array, (*[0] * len(shape), chunk), piece.ravel(), piece.size)
                 sizes = dict(zip([*coordinates, "time"], values.shape, strict=True))
-                describe_array(array, "float64", sizes, [*shape, level.chunk_bins], {})
+                describe_array(
+                    array,
+                    "float64",
+                    sizes,
+                    [*shape, level.chunk_bins],
+                    {"coordinates": "node"} if "nodes" in attributes else {},
+                )
             described.append(level)
         describe_group(
             folder / name, attributes | {"levels": msgspec.to_builtins(described), "coordinates": coordinates}
@@ -99,3 +105,16 @@ def write_pyramid(
     for older in (root / DERIVED).glob(f"{name.split('-')[0]}-*"):
         if older.name != name:
             shutil.rmtree(older, ignore_errors=True)
+
+
+def _write_coordinates(
+    group: Path, level: Level, coordinates: dict[str, list[Any]], attributes: dict[str, Any]
+) -> None:
+    """Label a level for readers that open it with xarray."""
+    describe_group(group)
+    for name, values in coordinates.items():
+        write_whole(group / name, np.array(values, np.int64 if name == "rank" else object), name)
+    if "nodes" in attributes:
+        write_whole(group / "node", np.array(attributes["nodes"], object), "rank")
+    units = "nanoseconds since 1970-01-01" if attributes["on_wall_clock"] else "ns"
+    write_whole(group / "time", (level.first + np.arange(level.bins)) * level.step, "time", {"units": units})

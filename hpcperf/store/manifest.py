@@ -56,6 +56,10 @@ class PartInfo(Struct, omit_defaults=True):
     metadata: dict[str, str] = {}
 
     @property
+    def all_notes(self) -> list[Note]:
+        return [*self.notes, *(note for series in self.series for note in series.notes)]
+
+    @property
     def placed(self) -> list[Location | SeriesInfo]:
         """Whatever is on a node."""
         return [*self.locations, *self.series]

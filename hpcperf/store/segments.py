@@ -8,11 +8,11 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
 
-import hpcperf
 from hpcperf.model.errors import HpcperfError
 from hpcperf.store.chunks import describe_group, group_metadata
 from hpcperf.store.manifest import FORMAT_VERSION, Manifest
@@ -61,7 +61,7 @@ def _read_manifest(folder: Path) -> Manifest:
 def new_manifest(after: list[Segment]) -> Manifest:
     """A manifest that sorts after the given segments, even if this machine's clock is behind their writer's."""
     created = max([time.time_ns(), *(segment.manifest.created + 1 for segment in after)])
-    return Manifest(FORMAT_VERSION, created, f"hpcperf {hpcperf.__version__}")
+    return Manifest(FORMAT_VERSION, created, f"hpcperf {version('hpcperf')}")
 
 
 @contextmanager

@@ -135,7 +135,7 @@ class Series:
             for block in track.blocks_around(start, end).tolist():
                 time, value = (reader.blocks(track.table, column, block) for column in ("time", "value"))
                 pieces.append((time, convert(self._believed(value), factor, offset), np.full(len(time), step)))
-        time, value, steps = (np.concatenate(column) for column in zip(*pieces, strict=True))
+        time, value, steps = pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True))
         if len(tracks) > 1 and np.any(time[1:] <= time[:-1]):
             order = np.lexsort((~np.isnan(value), time))
             order = order[np.append(np.diff(time[order]) > 0, True)]

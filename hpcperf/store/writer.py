@@ -8,7 +8,7 @@ import numpy as np
 
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import MISSING, NONE, Columns, concatenate, take
-from hpcperf.store.chunks import TEXT, describe_array, describe_group, write_chunk
+from hpcperf.store.chunks import describe_array, describe_group, write_chunk, write_whole
 from hpcperf.store.manifest import BlockIndex, ColumnInfo, TableInfo
 
 
@@ -40,10 +40,7 @@ def write_table(folder: Path, batches: Iterable[tuple[int, Columns]]) -> TableIn
 
 def write_labels(folder: Path, column: ColumnInfo, labels: list[str]) -> None:
     """The texts that a column's codes stand for. The last is for code -1, which stands for none."""
-    array, texts = folder / f"{column.array}.labels", np.array([*labels, NONE], object)
-    array.mkdir()
-    write_chunk(array, 0, texts, len(texts))
-    describe_array(array, TEXT, {f"{column.array}.code": len(texts)}, [len(texts)], {})
+    write_whole(folder / f"{column.array}.labels", np.array([*labels, NONE], object), f"{column.array}.code")
     column.is_text = True
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import holoviews as hv
 import pandas as pd
+from bokeh.models import NumeralTickFormatter
 
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.result import Result
@@ -19,7 +20,12 @@ def plot_answer(result: Result) -> Any:
     measures = [name for name in frame if name not in result.keys and pd.api.types.is_numeric_dtype(frame[name])]
     if not measures or frame.empty:
         raise HpcperfError("The answer holds no numbers to plot.")
-    panels = [_panel(result, frame, name).opts(frame_width=620, frame_height=240, show_grid=True) for name in measures]
+    panels = [
+        _panel(result, frame, name).opts(
+            frame_width=620, frame_height=240, show_grid=True, toolbar="above", padding=0.05
+        )
+        for name in measures
+    ]
     return panels[0] if len(panels) == 1 else hv.Layout(panels).cols(1).opts(shared_axes=False)
 
 
@@ -28,9 +34,8 @@ def _label(frame: pd.DataFrame, keys: list[str]) -> Any:
 
 
 def _panel(result: Result, frame: pd.DataFrame, name: str) -> Any:
-    value = hv.Dimension(
-        "value", label=name, unit=None if result.units.get(name) in ("", "count") else result.units.get(name)
-    )
+    unit = result.units.get(name, "")
+    value = hv.Dimension("value", label=name if unit in ("", "count") else f"{name} [{unit}]")
     data = pd.DataFrame({"value": frame[name].astype(float)})
     axis = next((key for key in ("time", "iteration") if key in result.keys), None)
     if axis is None:
@@ -42,7 +47,12 @@ def _panel(result: Result, frame: pd.DataFrame, name: str) -> Any:
         ]
         bars = hv.Bars(shown[::-1], hv.Dimension("key", label=", ".join(result.keys) or " "), value)
         return bars.opts(
-            invert_axes=True, tools=["hover"], title=title, color="#0072b2", line_alpha=0, xformatter="%.4g"
+            invert_axes=True,
+            tools=["hover"],
+            title=title,
+            color="#0072b2",
+            line_alpha=0,
+            xformatter=NumeralTickFormatter(format="0,0.[000000]"),
         )
     is_stamp = isinstance(frame[axis].dtype, pd.DatetimeTZDtype)
     data["along"] = frame[axis].dt.tz_localize(None) if is_stamp else pd.to_numeric(frame[axis], errors="coerce")
@@ -50,11 +60,14 @@ def _panel(result: Result, frame: pd.DataFrame, name: str) -> Any:
     data["key"] = _label(frame, others)
     along = hv.Dimension("along", label=axis, unit="UTC" if is_stamp else result.units.get(axis))
     # An axis of amounts that does not start at zero makes a small change look large.
-    is_amount = result.units.get(name) in ("s", "J", "B", "count") and data["value"].min() >= 0
+    is_amount = unit in ("s", "J", "B", "count") and data["value"].min() >= 0
     curves = {
         key: hv.Curve(rows, along, value).opts(tools=["hover"])
         for key, rows in data.dropna(subset="along").groupby("key", sort=False)
     }
     return hv.NdOverlay(curves, hv.Dimension("key", label=", ".join(others) or " ")).opts(
-        legend_position="right", show_legend=bool(others), ylim=(0 if is_amount else None, None), yformatter="%.4g"
+        legend_position="right",
+        show_legend=bool(others),
+        ylim=(0 if is_amount else None, None),
+        yformatter=NumeralTickFormatter(format="0,0.[000000]"),
     )

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint benchmark
+
+demo: .venv/.has-base
+	$(BIN)/hpcperf demo
+
+test: .venv/.has-test
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+
+lint: .venv/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/.has-benchmark
+	$(BIN)/python benchmarks/attribution_join.py
+	$(BIN)/python benchmarks/facility_month.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.has-base: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
