@@ -67,6 +67,11 @@ CASES = {
         {"ipmi_power_watts@name:Pwr Consumption,id:9": 200, "ipmi_power_watts@name:Riser,id:7": 20},
         200,
     ),
+    "a site's labels": (
+        {"ipmi_power_watts@name:Pwr Consumption,type:gpu,env:prod": 200, "cpu_power@type:gpu": 90},
+        200,
+    ),
+    "domains under any label": ({f"power@source:{zone}": watts for zone, watts in RAPL.items()}, 120),
     "two scrapes of one exporter": ({"node_watts@prometheus_job:a": 200, "node_watts@prometheus_job:b": 200}, 200),
     "node_exporter": (
         {

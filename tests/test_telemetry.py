@@ -353,6 +353,7 @@ def test_a_job_on_a_shared_node_gives_only_its_finer_series(write, ingest):
         ('{"status":"error","errorType":"timeout","error":"too slow"}', {}, "failed query.*too slow"),
         ('{"status":"success","data":{"resultType":"matrix","result":[]}}', {}, "no events or readings"),
         ("m v=1\nm v=2\n", {}, "line 1: 2 of 2 lines .* does not end in a Unix time"),
+        (f"n1 {T}\nPwr | 300 Watts | ok\nn2 {T}\nPwr | 9 Watts | ok\n", {}, "line 3: .*several nodes"),
         ("Pwr | 300 Watts | ok\n", {}, "has no time stamps"),
         ("03/04/2023 10:00\nPwr | 300 Watts | ok\n", {}, r"time=time\[dmy\]"),
         (tabbed("Time_Of_Day_Seconds PkgWatt", f"{T}.5 100.00"), {}, "one interval"),

@@ -47,12 +47,18 @@ _WHOLE = re.compile(r"\b(total|all|sum|global)\b")
 #: RAPL's view of the platform leaves out whatever the vendor did not wire to it.
 _SECOND_BEST = re.compile(r"\b(mmio|psys|output)\b|^sys (watt|j)$")
 
-#: Labels that name a sensor, labels that say who took the reading, and labels that say nothing of the meter.
 _NAMING_LABELS = ("sensor", "name", "chip")
+#: Labels that say what is measured even where the metric's name says so too, as in rapl{zone=dram}.
+_DOMAIN_LABELS = re.compile(
+    r"(.*_)?(domain|zone|component|scope|rail|meter|device|socket|package|core|cpu)(_name|_id)?"
+)
+#: Labels that say who took the reading. Series that differ in one are copies.
 _COLLECTOR_LABELS = re.compile(r"(prometheus_)?(job|replica)|prometheus|instance|source")
-_OTHER_LABELS = re.compile(
-    r"(.*_)?(path|id|uuid|pod|namespace|container|service|endpoint|cluster|target|exe|cmdline|comm|version|model_?name)"
-    r"|(container|pod|vm)_.*|occurrence"
+#: Labels that say nothing of what a meter covers, whatever words they hold.
+_IGNORED_LABELS = re.compile(
+    r"(.*_)?(path|id|uuid|pod|namespace|container|service|endpoint|exe|cmdline|comm|version|model_?name|job|replica"
+    r"|instance|host|hostname|server|node|cluster|partition|queue|group|role)|(container|pod|vm)_.*|prometheus"
+    r"|occurrence|target"
 )
 
 
@@ -84,31 +90,33 @@ def _level(words: Iterable[str]) -> str:
 
 
 def _label_words(key: str, value: str) -> list[str]:
+    """What a label says of a meter. A value that says nothing is an index of its key, as in socket # or mode #."""
     words = _words(value)
-    if "mmio" in words:
-        return words if _level(words) and key != "path" else ["mmio"]
-    if key == "target":
-        return words if value in ("rapl", "global") else []
-    if key in ("socket_id", "cpu_id") or (set(words) == {"#"} and not _OTHER_LABELS.fullmatch(key)):
-        return [*_words(key), "#"]
-    if _OTHER_LABELS.fullmatch(key) or _COLLECTOR_LABELS.fullmatch(key):
-        return []
-    if key in _NAMING_LABELS or _level(words) or _WHOLE.search(value.lower()):
-        return words
-    return [*_words(key), "#"]
+    if _IGNORED_LABELS.fullmatch(key) and not _DOMAIN_LABELS.fullmatch(key):
+        return [word for word in words if word == "mmio" or (key == "target" and value in ("rapl", "global"))]
+    is_telling = key in _NAMING_LABELS or _level(words) or _WHOLE.search(value.lower())
+    return words if is_telling and set(words) != {"#"} else [*_words(key), "#"]
 
 
 @lru_cache(1 << 16)
 def _traits_of(name: str, alias: str, labels: tuple[tuple[str, str], ...]) -> _Traits:
-    words = _words(name)
-    is_share = bool(_SHARE.search(" ".join(words))) or dict(labels).get("target", "all") not in _MEASURED_TARGETS
+    certain = _words(name)
+    doubtful: list[str] = []
+    is_share = bool(_SHARE.search(" ".join(certain))) or dict(labels).get("target", "all") not in _MEASURED_TARGETS
     # The name that the user gave goes before the source's.
-    words += _words(alias) if not _level(words) and _level(_words(alias)) else []
-    words += [word for key, value in labels for word in _label_words(key, value)]
-    is_plain = is_share or all(_PLAIN.fullmatch(word) for word in words)
+    certain += _words(alias) if not _level(certain) and _level(_words(alias)) else []
+    for key, value in labels:
+        if key in _NAMING_LABELS or _DOMAIN_LABELS.fullmatch(key):
+            certain += _label_words(key, value)
+        else:
+            doubtful += _label_words(key, value)
+    # A site's own labels, such as type=gpu for a kind of node, count only where nothing else tells.
+    is_named = _level(certain) or any(key in _NAMING_LABELS for key, _ in labels)
+    telling = certain if is_named else certain + doubtful
+    is_plain = is_share or all(_PLAIN.fullmatch(word) for word in telling)
     is_of_nvidia_smi = any(text.startswith("power.draw") for text in (name, alias))
-    level = "device" if is_of_nvidia_smi else _level(words) or ("node" if is_plain else "other")
-    return _Traits(level, tuple(words), is_share)
+    level = "device" if is_of_nvidia_smi else _level(telling) or ("node" if is_plain else "other")
+    return _Traits(level, (*certain, *doubtful), is_share)
 
 
 def _traits(series: Series) -> _Traits:

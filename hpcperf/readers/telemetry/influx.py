@@ -5,6 +5,7 @@ from functools import partial
 import pyarrow.compute as pc
 
 from hpcperf.model.shapes import MISSING
+from hpcperf.model.units import find_unit
 from hpcperf.readers.part import Part
 from hpcperf.readers.tables.cells import Cells, Coded, distinct, matches, to_numpy
 from hpcperf.readers.tables.groups import Key
@@ -76,8 +77,8 @@ def _track(channels: Channels, texts: Key) -> int:
     if tags.get("type") == "node" or (tags.get("type") in SCOPE_LABELS and "type-id" in tags):  # cc-metric-collector
         scope, number = tags.pop("type"), tags.pop("type-id", "")
         tags |= {} if scope == "node" else {SCOPE_LABELS[scope]: number}
-    unit = tags.pop("unit", "").replace("_", " ")
     if field == "value":
+        unit = tags.pop("unit", "").replace("_", " ") if is_ipmi or find_unit(tags.get("unit", "")) else ""
         reading = known_reading(tags.pop("name") if is_ipmi and "name" in tags else measurement, unit)
     else:
         known = known_reading(f"{measurement}_{field}")

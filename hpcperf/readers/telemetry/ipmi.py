@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from hpcperf.model.errors import listing
 from hpcperf.model.metrics import Kind, quantity_of
 from hpcperf.model.shapes import MISSING, Array
 from hpcperf.model.units import BASE_UNITS, find_unit
@@ -29,6 +30,7 @@ _EMBEDDED_STAMP = re.compile(
     r"|(?<![\w.])\d{10}(\d{3}){0,3}(\.\d+)?(?!\w)"
 )
 _AROUND_STAMP = re.compile(r"(?i)^\W*((time ?stamp|time|date)\b\W*)?|\W*$")
+_HOST = re.compile(r"\b[A-Za-z][A-Za-z.-]*\d[\w.-]*")
 _NO_STAMP = "no time stamp stands before its listing"
 #: No BMC lists this many sensors, so lines that still wait for their stamp can be let go.
 _LONGEST_LISTING = 100_000
@@ -49,6 +51,7 @@ class _Line(NamedTuple):
     text: str = ""  # a sensor's name, or a stamp
     value: float = np.nan
     unit: str | None = None  # None where the line does not show it
+    host: str = ""  # a word beside a stamp that may name a node
 
 
 def _sensor(cells: list[str]) -> _Line | None:
@@ -86,7 +89,7 @@ def _classify(text: str) -> _Line:
     if _DCMI_REST.match(text) or not re.search(r"\w", text):
         return _Line(_Role.NO_NUMBER)
     if stamp := _EMBEDDED_STAMP.search(text):
-        return _Line(_Role.STAMP, stamp[0])
+        return _Line(_Role.STAMP, stamp[0], host=" ".join(_HOST.findall(text.replace(stamp[0], " "))))
     if _TOOL_ERROR.search(text):
         return _Line(_Role.ERROR)
     return _Line(_Role.STAMP, _AROUND_STAMP.sub("", text)) if re.search(r"\d:\d\d", text) else _Line(_Role.UNKNOWN)
@@ -123,6 +126,7 @@ class _Log:
         self._index = TrackIndex(self._track)
         #: By name and occurrence. A line with no reading shows no unit.
         self._units: dict[tuple[str, int], str] = {}
+        self._hosts: set[str] = set()
         self._has_stamps = self._bmc_clock = False
 
     def _track(self, key: Key) -> int:
@@ -147,7 +151,15 @@ class _Log:
         times[listings[is_stamp]] = stamps
         return listings, times
 
+    def _require_one_host(self, lines: pd.DataFrame) -> None:
+        for host, number in lines[lines["host"] != ""].drop_duplicates("host")[["host", "number"]].to_numpy():
+            self._hosts.add(host)
+            if len(self._hosts) > 1:
+                cause = f"the stamps name several nodes ({listing(sorted(self._hosts))}), whose sensors would be mixed."
+                raise self._part.source.error(f"{cause} Import a file for each, with --node.", f"line {number}")
+
     def add(self, lines: pd.DataFrame) -> None:
+        self._require_one_host(lines)
         listings, times = self._times(lines)
         roles, numbers = lines["role"].to_numpy(), lines["number"].to_numpy()
         self.faults.drop(numbers[roles == _Role.UNKNOWN], "it is neither a sensor nor a time stamp")

@@ -78,7 +78,7 @@ class _Results:
             self._add(name, {key: str(value) for key, value in labels.items()}, samples)
 
     def _add(self, name: str, labels: dict[str, str], samples: str) -> None:
-        name = labels.pop("__name__", None) or _name_of_query(name)
+        name = labels.pop("__name__", "") or _name_of_query(name)
         source = self._channels.node_label(labels, _NODES)
         node = without_port(labels.get(source, ""))
         # `instance` stays until it is known whether two exporters on one node report the same metric.
