@@ -6,7 +6,7 @@ user data is the address of an int64 array of WIDTH columns, whose row 0 holds t
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
@@ -15,14 +15,23 @@ from numba import types
 WIDTH = 8
 KIND, TICKS, REF = 0, 1, 2  # REF is the region, peer, metric, parameter or calling context
 COMMUNICATOR, TAG, LENGTH, REQUEST, RECEIVED = 3, 4, 5, 6, 7  # of a message; a collective's TAG is its operation
+BY_CONTEXT = 3  # of an enter or a leave: 1 if its REF is a calling context, as with unwinding
 MEMBER, VALUE_TYPE, VALUE = 3, 4, 5  # of a metric, one row for each member, or of a parameter
-OTHER, ENTER, LEAVE, SEND, RECEIVE, COLLECTIVE, METRIC, PARAMETER, SAMPLE, TASK_SWITCH = range(10)
+OTHER, ENTER, LEAVE, SEND, RECEIVE, COLLECTIVE, METRIC, PARAMETER, SAMPLE, TASK_SWITCH, PAUSE = range(11)
+# The steps of a matched receive. A probe's REQUEST is its message's id; a posting's LENGTH is that id too.
+PROBE, MATCHED_POSTING, MATCHED_RECEIVE, POSTED_RECEIVE = range(11, 15)
 NO_REQUEST = -(2**63)
+_MEASUREMENT_OFF, _NO_MESSAGE = 2, -1
 
 _U8, _U32, _U64 = types.uint8, types.uint32, types.uint64
+F = TypeVar("F", bound=Callable[..., int])
 
 
-@numba.njit(inline="always")  # type: ignore[untyped-decorator]
+def _inlined(function: F) -> F:
+    return cast(F, numba.njit(inline="always")(function))
+
+
+@_inlined
 def _append(data: Any, kind: int, ticks: int, ref: int, a: int, b: int, c: int, d: int, e: int) -> int:
     """Gives OTF2_CALLBACK_INTERRUPT (1) once the array is nearly full, and OTF2_CALLBACK_SUCCESS (0) until then."""
     header = numba.carray(data, 2, np.int64)
@@ -42,12 +51,24 @@ def _task_switch(location: int, time: int, position: int, data: Any, attributes:
     return _append(data, TASK_SWITCH, time, 0, 0, 0, 0, 0, 0)
 
 
+def _measurement(location: int, time: int, position: int, data: Any, attributes: Any, mode: int) -> int:
+    return _append(data, PAUSE if mode == _MEASUREMENT_OFF else OTHER, time, 0, 0, 0, 0, 0, 0)
+
+
 def _enter(location: int, time: int, position: int, data: Any, attributes: Any, region: int) -> int:
     return _append(data, ENTER, time, region, 0, 0, 0, 0, 0)
 
 
 def _leave(location: int, time: int, position: int, data: Any, attributes: Any, region: int) -> int:
     return _append(data, LEAVE, time, region, 0, 0, 0, 0, 0)
+
+
+def _context_enter(location: int, time: int, position: int, data: Any, attributes: Any, context: int) -> int:
+    return _append(data, ENTER, time, context, 1, 0, 0, 0, 0)
+
+
+def _context_leave(location: int, time: int, position: int, data: Any, attributes: Any, context: int) -> int:
+    return _append(data, LEAVE, time, context, 1, 0, 0, 0, 0)
 
 
 def _sample(location: int, time: int, position: int, data: Any, attributes: Any, context: int) -> int:
@@ -74,6 +95,22 @@ def _irecv(
     return _append(data, RECEIVE, time, peer, comm, tag, size, request, 0)
 
 
+def _probe(_: int, time: int, at: int, data: Any, attributes: Any, peer: int, comm: int, tag: int, message: int) -> int:
+    return _append(data, PROBE if message != _NO_MESSAGE else OTHER, time, peer, comm, tag, 0, message, 0)
+
+
+def _mrecv(_: int, time: int, at: int, data: Any, attributes: Any, message: int, size: int) -> int:
+    return _append(data, MATCHED_RECEIVE, time, 0, 0, 0, size, message, 0)
+
+
+def _imrecv_request(_: int, time: int, at: int, data: Any, attributes: Any, message: int, request: int) -> int:
+    return _append(data, MATCHED_POSTING, time, 0, 0, 0, message, request, 0)
+
+
+def _imrecv(_: int, time: int, at: int, data: Any, attributes: Any, request: int, size: int) -> int:
+    return _append(data, POSTED_RECEIVE, time, 0, 0, 0, size, request, 0)
+
+
 def _collective(
     _: int, time: int, at: int, data: Any, attributes: Any, operation: int, comm: int, root: int, sent: int, got: int
 ) -> int:
@@ -98,12 +135,19 @@ _MESSAGE = (_U32, _U32, _U32, _U64)
 _HANDLERS: dict[str, tuple[Callable[..., int], tuple[Any, ...]]] = {
     "Enter": (_enter, (_U32,)),
     "Leave": (_leave, (_U32,)),
+    "CallingContextEnter": (_context_enter, (_U32,)),
+    "CallingContextLeave": (_context_leave, (_U32,)),
     "CallingContextSample": (_sample, (_U32,)),
     "ThreadTaskSwitch": (_task_switch, ()),
+    "MeasurementOnOff": (_measurement, (_U8,)),
     "MpiSend": (_send, _MESSAGE),
     "MpiRecv": (_receive, _MESSAGE),
     "MpiIsend": (_isend, (*_MESSAGE, _U64)),
     "MpiIrecv": (_irecv, (*_MESSAGE, _U64)),
+    "MpiProbe": (_probe, (_U32, _U32, _U32, types.int64)),
+    "MpiMrecv": (_mrecv, (_U64, _U64)),
+    "MpiImrecvRequest": (_imrecv_request, (_U64, _U64)),
+    "MpiImrecv": (_imrecv, (_U64, _U64)),
     "MpiCollectiveEnd": (_collective, (_U8, _U32, _U32, _U64, _U64)),
     "NonBlockingCollectiveComplete": (_collective, (_U8, _U32, _U32, _U64, _U64)),
     "ParameterInt": (_parameter, (_U32, types.int64)),

@@ -7,11 +7,12 @@ import numpy as np
 from hpcperf.kernels import stacks
 from hpcperf.kernels.stacks import ANY_NAME, ENTER, LEAVE, MARK, OPEN_ENDED
 from hpcperf.model.contexts import ROOT, Frame
-from hpcperf.model.shapes import MISSING, Array, Columns
+from hpcperf.model.shapes import MISSING, Array, Columns, missing_value
 from hpcperf.readers.part import Part
 
 NEVER_CLOSED = "Regions that were never left were closed at their location's last event"
 NEVER_OPENED = "Leaves of regions that were not open were ignored"
+COUNTER_FELL = "A counter fell, as after a reset; what it gained in those states is unknown"
 
 
 class Frames:
@@ -187,7 +188,9 @@ class Timeline:
             states["iteration"] = rows[:, stacks.ROW_ITERATION].copy()
         for column, readings in self._readings.items():
             totals = readings[rows[:, stacks.ROW_READING]]
-            states[column] = np.diff(totals, prepend=self._totals.get(column, totals[0]))
+            states[column] = gains = np.diff(totals, prepend=self._totals.get(column, totals[0]))
+            self._part.note("dropped", COUNTER_FELL, int(np.sum(gains < 0)), metric=column)
+            gains[gains < 0] = missing_value(gains.dtype)
             self._totals[column] = totals[-1]
         self._part.add("states", self._location, states)
 
@@ -217,27 +220,61 @@ def paired_spans(part: Part, frames: Frames, batches: Iterable[Array], until: in
     yield drain(machine.close(until))
 
 
+def _keyed(links: Array, time: Array) -> Array:
+    """Pairs that sort by link and then by time."""
+    pairs = np.empty(len(links), [("link", np.int64), ("time", np.int64)])
+    pairs["link"], pairs["time"] = links, time
+    return pairs
+
+
 class Launches:
-    """Gives device work the phase and iteration of the host call that launched it."""
+    """Gives the device work of one rank the phase and iteration of the host call that launched it.
+
+    Kineto's links name one launch each. Score-P's name a call site, which launches many times.
+    """
 
     def __init__(self, part: Part, frames: Frames) -> None:
         self._part, self._frames = part, frames
-        self._batches: list[Array] = [np.empty((3, 0), np.int64)]
+        self._batches: list[Array] = [np.empty((4, 0), np.int64)]
+        self._work = _keyed(np.empty(0), np.empty(0))
 
-    def record(self, links: Array, placed: Columns) -> None:
-        linked = links != MISSING
-        self._batches.append(np.array([links[linked], placed["context"][linked], placed["iteration"][linked]]))
+    def record(self, links: Array, time: Array, placed: Columns) -> None:
+        if (linked := links != MISSING).any():
+            columns = links, time, placed["context"], placed["iteration"]
+            self._batches.append(np.array([column[linked] for column in columns]))
 
-    def inherit(self, links: Array, frame: Array, iteration: Array) -> tuple[Array, Array]:
-        """The frames and iterations of a stream's enters, with what they take from their launches."""
+    def _sorted(self) -> Array:
         if len(self._batches) > 1:
             launches = np.concatenate(self._batches, axis=1)
-            self._batches = [launches[:, np.argsort(launches[0], kind="stable")]]
-        known, contexts, iterations = self._batches[0]
-        if not len(known):
-            return frame, iteration
-        launch = np.minimum(np.searchsorted(known, links), len(known) - 1)
-        linked = np.flatnonzero(known[launch] == links)
+            self._batches = [launches[:, np.lexsort((launches[1], launches[0]))]]
+        return self._batches[0]
+
+    def share_links(self) -> bool:
+        links = self._sorted()[0]
+        return bool(np.any(links[1:] == links[:-1]))
+
+    def expect(self, links: Array, time: Array) -> None:
+        """Take the starts of the linked work on all streams, so that a site's nth work can go to its nth launch."""
+        self._work = np.sort(_keyed(links, time))
+
+    def _choose(self, links: Array, time: Array, first: Array, count: Array) -> Array:
+        """Among the launches that share a link: the one in turn if none is missing, or else the latest."""
+        work = _keyed(links, time)
+        latest = np.maximum(np.searchsorted(_keyed(*self._sorted()[:2]), work, "right") - 1, first)
+        start, stop = (np.searchsorted(self._work["link"], links, side) for side in ("left", "right"))
+        in_turn = stop - start == count
+        text = "Device work whose link fits several launches was given to the latest before it"
+        self._part.note("assumed", text, np.sum(~in_turn))
+        return np.where(in_turn, first + np.searchsorted(self._work, work) - start, latest)
+
+    def inherit(self, links: Array, time: Array, frame: Array, iteration: Array) -> tuple[Array, Array]:
+        """The frames and iterations of a stream's enters, with what they take from their launches."""
+        known, _, contexts, iterations = self._sorted()
+        launch = np.searchsorted(known, links)
+        count = np.searchsorted(known, links, "right") - launch
+        if (shared := count > 1).any():
+            launch[shared] = self._choose(links[shared], time[shared], launch[shared], count[shared])
+        linked = np.flatnonzero(count)
         frame, iteration, launch = frame.astype(np.int64), iteration.copy(), launch[linked]
         iteration[linked] = np.where(iteration[linked] == MISSING, iterations[launch], iteration[linked])
         pairs, inverse = np.unique(contexts[launch] << 32 | frame[linked], return_inverse=True)

@@ -25,7 +25,8 @@ def _plan(source: Source, options: Options) -> list[ReadTask]:
     size = _TASK_BYTES
     for together in archive.location_groups():
         if size >= _TASK_BYTES:
-            groups, size = [*groups, []], 0
+            groups.append([])
+            size = 0
         groups[-1] += together
         size += sum(archive.event_bytes(location) for location in together)
     return [partial(read_locations, archive, group) for group in groups]

@@ -1,6 +1,7 @@
 """What an archive's definitions mean: its clock, ranks, nodes, regions and communicators."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import _otf2
@@ -22,6 +23,8 @@ _ACTIVITIES = {
     }.items()
     for role in roles.split()
 }
+#: Score-P can fill the time between a device's kernels with these.
+_IDLE_REGIONS = {"COMPUTE IDLE", "GPU IDLE"}
 _STREAM, _RECORDER = _otf2.LOCATION_TYPE_ACCELERATOR_STREAM.value, _otf2.LOCATION_TYPE_METRIC.value
 
 
@@ -58,7 +61,7 @@ class Archive:
         """Times from the archive's global offset, to the nearest nanosecond."""
         elapsed = (ticks.view(np.uint64) - np.uint64(self._first_tick)).view(np.int64)
         if SECOND % self._ticks_per_second == 0:
-            return elapsed * (SECOND // self._ticks_per_second)
+            return np.asarray(elapsed * (SECOND // self._ticks_per_second))
         seconds, rest = np.divmod(elapsed, self._ticks_per_second)
         return np.asarray(seconds * SECOND + np.rint(rest * (SECOND / self._ticks_per_second)).astype(np.int64))
 
@@ -68,27 +71,31 @@ class Archive:
     def event_bytes(self, location: int) -> int:
         return path.stat().st_size if (path := self.event_file(location)).is_file() else 0
 
+    def has_events(self, location: int) -> bool:
+        return bool(self.defined["Location"][location]["events"]) or self.event_file(location).exists()
+
     def is_recorder(self, location: int) -> bool:
         return bool(self.defined["Location"][location]["type"] == _RECORDER)
 
     def location_groups(self) -> list[list[int]]:
-        """Locations that one task must read in this order: a stream needs the launches of its process's threads."""
-        by_rank: dict[int | None, list[int]] = {}
-        for ref, place in self.locations.items():
-            by_rank.setdefault(place.rank, []).append(ref)
+        """Locations that one task must read together: a stream needs the launches of its rank's threads."""
         groups = []
-        for refs in by_rank.values():
-            streams = [ref for ref in refs if self.locations[ref].kind == "stream"]
-            groups += [[ref for ref in refs if ref not in streams] + streams] if streams else [[ref] for ref in refs]
+        for refs in self.by_rank(self.locations):
+            has_streams = any(self.locations[ref].kind == "stream" for ref in refs)
+            groups += [refs] if has_streams else [[ref] for ref in refs]
         return groups
 
-    def region(self, ref: int) -> tuple[str, bool, str]:
+    def by_rank(self, refs: Iterable[int]) -> list[list[int]]:
+        ranks: dict[int | None, list[int]] = {}
+        for ref in refs:
+            ranks.setdefault(self.locations[ref].rank, []).append(ref)
+        return list(ranks.values())
+
+    def region(self, record: Record) -> tuple[str, bool, str]:
         """A region's name, whether it is a phase, and its activity if its role tells."""
-        record = self.defined["Region"].get(ref)
-        if not record:
-            return f"<undefined region {ref}>", False, ""
         is_phase = bool(record["flags"] & _otf2.REGION_FLAG_PHASE.value)
-        return self.text(record["name"]), is_phase, _ACTIVITIES.get(record["role"], "")
+        name = self.text(record["name"])
+        return name, is_phase, activity.INACTIVE if name in _IDLE_REGIONS else _ACTIVITIES.get(record["role"], "")
 
     def host(self, node: int) -> str:
         """The host that a node of the system tree is, or is part of."""
@@ -133,7 +140,8 @@ class Archive:
         return [MISSING if rank is None else rank for rank in ranks]
 
     def _ancestors(self, node: int) -> list[Record]:
-        nodes, chain = self.defined["SystemTreeNode"], []
+        nodes = self.defined["SystemTreeNode"]
+        chain: list[Record] = []
         while node in nodes and len(chain) <= len(nodes):
             chain.append(nodes[node])
             node = nodes[node]["parent"]
@@ -141,7 +149,7 @@ class Archive:
 
     def _process(self, group: int) -> int:
         """The location group of the process that a group is, or that created it."""
-        creator = self.defined["LocationGroup"].get(group, {}).get("creator")
+        creator = self.defined["LocationGroup"].get(group, {}).get("creator", group)
         return int(creator if creator in self.defined["LocationGroup"] else group)
 
     def _rank_processes(self) -> dict[int, int]:
@@ -166,7 +174,7 @@ class Archive:
                 place.kind, place.thread = "stream", name if name and (place.rank, name) not in names else str(ref)
                 names.add((place.rank, name))
                 # Before OTF2 3.0 only the name tells the device, as in CUDA[1:7].
-                place.device = place.device or (match[1] if (match := re.search(r"\[(\d+):", name)) else "")
+                place.device = place.device or (match[1] if (match := re.search(r"\[(\d+)[:\]]", name)) else "")
             elif record["type"] != _RECORDER:
                 threads[place.rank] = threads.get(place.rank, -1) + 1
                 place.thread = str(threads[place.rank])

@@ -3,12 +3,13 @@
 They are read through the low-level callbacks, since `otf2.reader` refuses EZTrace's repeated and unordered ids.
 """
 
+import ctypes
 from collections.abc import Callable
 from typing import Any
 
 import _otf2
 
-from hpcperf.readers.otf2.library import explained, open_reader, require_whole
+from hpcperf.readers.otf2.library import c_function, check_anchor, explained, open_reader, require_whole
 from hpcperf.readers.source import Source
 
 _FIELDS = {
@@ -29,14 +30,16 @@ _FIELDS = {
     "CallingContext": "ref region source parent",
 }
 
+_StringCallback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_uint32, ctypes.c_char_p)
+_SET_STRING_CALLBACK = c_function("OTF2_GlobalDefReaderCallbacks_SetStringCallback", ctypes.c_void_p, _StringCallback)
+
 Record = dict[str, Any]
 
 
 def read_definitions(source: Source) -> dict[str, list[Record]]:
     """The definitions by type, each a dictionary of the fields in `_FIELDS`, with enumerations as integers."""
     assert source.path is not None
-    if source.path.suffix != ".otf2":
-        raise source.error("an OTF2 archive is opened by its uncompressed anchor file, whose name ends in .otf2.")
+    check_anchor(source)
     found: dict[str, list[Record]] = {kind: [] for kind in _FIELDS}
 
     def collector(kind: str) -> Callable[..., None]:
@@ -46,9 +49,15 @@ def read_definitions(source: Source) -> dict[str, list[Record]]:
 
         return collect
 
+    # The bindings' own callback fails on a name that is not UTF-8.
+    @_StringCallback  # type: ignore[untyped-decorator]
+    def collect_string(_: object, ref: int, text: bytes) -> int:
+        found["String"].append({"ref": ref, "text": text.decode("utf-8", "replace")})
+        return 0
+
     path = source.path.with_suffix(".def")
     with open_reader(source) as reader, explained(source, path.name):
-        require_whole(source, path)
+        require_whole(source, path, path.name)
         definitions = _otf2.Reader_GetGlobalDefReader(reader)
         if not definitions:
             raise source.error("the definitions are damaged.", path.name)
@@ -56,6 +65,7 @@ def read_definitions(source: Source) -> dict[str, list[Record]]:
         collectors = {kind: collector(kind) for kind in _FIELDS}  # the library does not keep them alive
         for kind, collect in collectors.items():
             getattr(_otf2, f"GlobalDefReaderCallbacks_Set{kind}Callback")(callbacks, collect)
+        _SET_STRING_CALLBACK(callbacks, collect_string)
         _otf2.Reader_RegisterGlobalDefCallbacks(reader, definitions, callbacks, None)
         _otf2.GlobalDefReaderCallbacks_Delete(callbacks)
         count = _otf2.Reader_ReadAllGlobalDefinitions(reader, definitions)

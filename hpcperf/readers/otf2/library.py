@@ -1,6 +1,7 @@
 """Opening an archive with libotf2, and turning its failures into messages."""
 
 import ctypes
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,22 +14,41 @@ from hpcperf.readers.source import Source
 LIBRARY = _otf2.Config.conf.lib
 #: Every OTF2 buffer file ends with its END_OF_FILE and END_OF_BUFFER marks.
 _END_MARKS = b"\x02\x01"
+LITTLE_ENDIAN = 0x42
+#: The magic word, sizes and counts, three texts, and from the anchor's version 2 on the number of properties.
+_ANCHOR = re.compile(rb"..OTF2\0(\x01|.{39}([^\0]*\0){3}(?P<count>.{4})).*\x02\x01", re.DOTALL)
 
 # Left alone, the library prints its call stack on standard error. The error code is the handler's fifth argument.
 _SILENT = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4, ctypes.c_int)(lambda *arguments: arguments[4])
 LIBRARY.OTF2_Error_RegisterCallback(_SILENT, None)
 
 
-def require_whole(source: Source, path: Path) -> None:
+def c_function(name: str, *arguments: Any) -> Any:
+    """Our own handle on a C function: the Python bindings reset the argument types of theirs at every call."""
+    return ctypes.CFUNCTYPE(ctypes.c_int, *arguments)((name, LIBRARY))
+
+
+def check_anchor(source: Source) -> None:
+    """libotf2 trusts the anchor's count of properties, and takes minutes over a damaged one."""
+    assert source.path is not None
+    if source.path.suffix != ".otf2":
+        raise source.error("an OTF2 archive is opened by its uncompressed anchor file, whose name ends in .otf2.")
+    head = source.head()
+    match = _ANCHOR.match(head)
+    if not match or int.from_bytes(match["count"] or b"", "little" if head[1] == LITTLE_ENDIAN else "big") > len(head):
+        raise source.error("it is cut off, damaged or not OTF2. Copy the archive again.", "anchor file")
+
+
+def require_whole(source: Source, path: Path, place: str) -> None:
     """libotf2 reads on past the end of a cut file, through whatever its buffer holds, so look before it does."""
     if not path.is_file():
-        raise source.error("this file of the archive is missing. Copy the whole directory.", path.name)
+        raise source.error("this file of the archive is missing. Copy the whole directory.", place)
     size = path.stat().st_size
     with path.open("rb") as file:
         file.seek(max(size - 2, 0))
         if file.read() != _END_MARKS:
-            place = f"{path.parent.name}/{path.name}, byte {size:,}"
-            raise source.error("the file is cut off. Copy it again, or check that the traced run finished.", place)
+            cause = "the file is cut off. Copy it again, or check that the traced run finished."
+            raise source.error(cause, f"{place}, byte {size:,}")
 
 
 @contextmanager

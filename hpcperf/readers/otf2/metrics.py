@@ -7,7 +7,7 @@ from msgspec import structs
 from hpcperf.kernels.groups import group_rows
 from hpcperf.kernels.otf2_callbacks import KIND, MEMBER, METRIC, REF, VALUE, VALUE_TYPE
 from hpcperf.model.metrics import Kind
-from hpcperf.model.shapes import Array, Columns, Location
+from hpcperf.model.shapes import MISSING, Array, Columns, Location
 from hpcperf.readers.otf2.archive import Archive
 from hpcperf.readers.otf2.definitions import Record
 from hpcperf.readers.part import Meaning, Part
@@ -28,12 +28,13 @@ class LocationMetrics:
     def __init__(self, part: Part, archive: Archive, ref: int) -> None:
         self._part, self._archive, self._ref = part, archive, ref
         self._targets: dict[tuple[int, int], tuple[str | int | None, float]] = {}
-        self._latest: dict[str, float] = {}
+        #: Each counter's last stamp and total.
+        self._latest: dict[str, tuple[int, float]] = {}
 
     def take(self, rows: Array, time: Array, steps: Array) -> Columns:
         """Store a batch's sampled metrics, and give each counter's total as of the rows `steps`."""
         found = np.flatnonzero(rows[:, KIND] == METRIC)
-        totals = {column: np.full(len(steps), value) for column, value in self._latest.items()}
+        totals = {column: np.full(len(steps), value) for column, (_, value) in self._latest.items()}
         if not len(found):
             return totals
         groups, first = group_rows([rows[found, REF], rows[found, MEMBER]], len(found))
@@ -45,9 +46,17 @@ class LocationMetrics:
             if isinstance(target, int):
                 self._part.add("series", target, {"time": time[at], "value": values.astype(np.float64)})
             elif target:
-                values = np.concatenate([[self._latest.get(target, values[0])], values])
-                totals[target], self._latest[target] = values[np.searchsorted(at, steps)], values[-1]
+                totals[target] = self._totals_at(target, at, values, time, steps)
         return totals
+
+    def _totals_at(self, column: str, readings: Array, values: Array, time: Array, steps: Array) -> Array:
+        """Score-P writes a reading just before its event. Other writers put it just after, under the same stamp."""
+        last_stamp, last_value = self._latest.get(column, (MISSING, values[0]))
+        stamps, values = np.r_[last_stamp, time[readings], MISSING], np.r_[last_value, values]
+        self._latest[column] = stamps[-2], values[-1]
+        before = np.searchsorted(readings, steps)
+        follows = (stamps[before] != time[steps]) & (stamps[before + 1] == time[steps])
+        return np.asarray(values[before + follows])
 
     def _target(self, metric: int, member: int) -> tuple[str | int | None, float]:
         if (metric, member) not in self._targets:
@@ -84,7 +93,7 @@ class LocationMetrics:
     def _add_series(self, meaning: Meaning, instance: Record | None) -> int:
         archive, part = self._archive, self._part
         place = archive.locations[self._ref]
-        scope, ref = (instance["scope_type"], instance["scope"]) if instance else (None, None)
+        scope, ref = (instance["scope_type"], instance["scope"]) if instance else (None, self._ref)
         if scope == _otf2.SCOPE_SYSTEM_TREE_NODE.value:
             place = Location(node=archive.host(ref), device=archive.device(ref))
         elif scope == _otf2.SCOPE_LOCATION_GROUP.value:
@@ -100,4 +109,7 @@ class LocationMetrics:
 
 
 def _values(bits: Array, value_type: int) -> Array:
-    return np.ascontiguousarray(bits).view(np.float64) if value_type == _otf2.TYPE_DOUBLE.value else bits
+    if value_type == _otf2.TYPE_DOUBLE.value:
+        return bits.view(np.float64)
+    too_large = value_type == _otf2.TYPE_UINT64.value and np.any(bits < 0)
+    return bits.view(np.uint64).astype(np.float64) if too_large else bits
