@@ -9,19 +9,20 @@ from hpcperf.model.metrics import Kind, Metric
 from hpcperf.model.shapes import MISSING, Array, Columns, as_floats, is_missing
 from hpcperf.model.times import nanoseconds_per
 from hpcperf.model.units import dimension_of, find_unit
-from hpcperf.readers.caliper.records import Attribute
+from hpcperf.readers.caliper.records import Attribute, RecordSource
 from hpcperf.readers.caliper.stacks import is_iteration
 from hpcperf.readers.part import Part
 
 _REDUCTIONS = {"min": Kind.MIN, "max": Kind.MAX, "avg": Kind.RATIO, "any": Kind.RATIO, "ratio": Kind.RATIO,
                "variance": Kind.RATIO, "percent_total": Kind.RATIO, "ipercent_total": Kind.RATIO}  # fmt: skip
-_SUMS = r"((sum|i?scale|inclusive|inclusive_scale)#)*"
+_SUMS = r"((sum|avg\.sum|i?scale|inclusive|inclusive_scale)#)*"
 _TIME = re.compile(_SUMS + r"time\.(inclusive\.)?duration(\.ns)?|time( \((inc|exc)\))?|total time", re.IGNORECASE)
 _CALLS = re.compile(_SUMS + r"(region|rc)\.count|calls(/rank \(total\))?|visits", re.IGNORECASE)
 _SENDS = re.compile(_SUMS + r"(mpicount\.send|(mpi|total)\.send\.count)|msgs sent|sends \(total\)", re.IGNORECASE)
 _GAUGE = re.compile(r"memstat\.|highwatermark|variorum\.|topdown\.|timeseries\.starttime")
 _KEY = re.compile(
     r"mpi\.(rank|comm.*|coll\.type|coll\.root|msg\.(src|dst|tag))|.*\.(id|slot|snapshot)|loop\.start_iteration"
+    r"|Node order"
 )
 
 
@@ -49,7 +50,7 @@ def _kind(attribute: Attribute, in_profile: bool) -> Kind:
     # json-split may keep only the alias, such as "Msg size (avg)" or "Max time/rank".
     if in_profile and (match := re.search(r"\b(min|max|avg)\b|%", name.lower())) and "#" not in name:
         return _REDUCTIONS.get(match[0], Kind.RATIO)
-    if _GAUGE.search(name):
+    if _GAUGE.search(name) or re.search(r"#.*/", name):  # as in sum#bytes/time
         return Kind.RATIO if in_profile else Kind.INSTANT
     if re.search(r"inclusive|iscale#|\(inc\)|^total time$", name, re.IGNORECASE):
         return Kind.INCLUSIVE
@@ -59,8 +60,8 @@ def _kind(attribute: Attribute, in_profile: bool) -> Kind:
 class Values:
     """Describes each attribute once, and derives the measures that every format shares."""
 
-    def __init__(self, part: Part) -> None:
-        self._part = part
+    def __init__(self, part: Part, source: RecordSource) -> None:
+        self._part, self._source = part, source
         self._metrics: dict[tuple[str, bool], Metric | None] = {}
         self._presumed: dict[str, str] = {}
 
@@ -68,7 +69,8 @@ class Values:
         key = attribute.name, in_profile
         if key not in self._metrics:
             is_scaled = "scale#" in attribute.name  # from nanoseconds to seconds, though the name keeps its .ns
-            unit = attribute.unit or ("s" if is_scaled and attribute.name.endswith(".ns") else "")
+            in_seconds = (is_scaled and attribute.name.endswith(".ns")) or attribute.name == "timeseries.duration"
+            unit = attribute.unit or ("s" if in_seconds else "")
             meaning = self._part.meaning(attribute.name, unit, _kind(attribute, in_profile))
             aliases = (attribute.alias,) if attribute.alias not in ("", attribute.name) else ()
             self._metrics[key] = meaning and structs.replace(meaning.metric, aliases=meaning.metric.aliases + aliases)
@@ -78,15 +80,16 @@ class Values:
         metric = self.metric(attribute, in_profile)
         unit = metric.unit if metric else known.symbol if (known := find_unit(attribute.unit)) else ""
         if dimension_of(unit) != "time":
-            unit = self._presumed_unit(attribute.name, values)
+            unit = self._presumed_unit(attribute.name)
         missing = is_missing(values)
         scaled = np.where(missing, 0, values) * nanoseconds_per(unit)
         return np.where(missing, MISSING, np.rint(scaled).astype(np.int64) if scaled.dtype.kind == "f" else scaled)
 
-    def _presumed_unit(self, name: str, values: Array) -> str:
+    def _presumed_unit(self, name: str) -> str:
         """Caliper's timer has given whole microseconds or fractional seconds, and early versions do not say which."""
         if name not in self._presumed:
-            unit = self._presumed[name] = "s" if np.nansum(as_floats(values) % 1) else "us"
+            batches = (batch.numbers[name] for batch in self._source.reopened().batches() if name in batch.numbers)
+            unit = self._presumed[name] = "s" if any(np.nansum(as_floats(each) % 1) for each in batches) else "us"
             reason = f"as its values are {'not ' * (unit == 's')}whole numbers, durations take it to be in {unit}"
             self._part.note(
                 "assumed", f"{name} states no unit; {reason}. --column '{name}=duration[UNIT]' sets another"

@@ -4,15 +4,25 @@ import re
 
 import numpy as np
 
-from hpcperf.kernels.groups import group_rows, group_sums
-from hpcperf.model.contexts import ROOT
 from hpcperf.model.metrics import Kind, Metric
-from hpcperf.model.shapes import MESSAGE_KINDS, MISSING, NO_CODE, Array, Columns, Shape, concatenate, is_missing, take
+from hpcperf.model.shapes import (
+    MESSAGE_KINDS,
+    MISSING,
+    NO_CODE,
+    Array,
+    Columns,
+    Shape,
+    as_floats,
+    concatenate,
+    is_missing,
+    take,
+)
 from hpcperf.model.times import SECOND, Clock
 from hpcperf.readers.caliper.columns import Values, is_key, is_reduced
+from hpcperf.readers.caliper.inclusive import exclusive_times
 from hpcperf.readers.caliper.records import Attribute, Records, RecordSource
 from hpcperf.readers.caliper.stacks import Meanings, Stacks, is_iteration
-from hpcperf.readers.caliper.threads import Places, ThreadStates
+from hpcperf.readers.caliper.threads import Places, ThreadStates, filled
 from hpcperf.readers.part import Part
 
 _OFFSETS, _DURATIONS = ("time.offset.ns", "time.offset"), ("time.duration.ns", "time.duration")
@@ -20,6 +30,8 @@ _OFFSETS, _DURATIONS = ("time.offset.ns", "time.offset"), ("time.duration.ns", "
 _CONSUMED = re.compile(
     r"time\.(offset|duration|inclusive\.duration|timestamp).*|region\.count|mpi\..*|(cali\.)?event\..*|pthread\.id"
 )
+#: In a time series a reduction's keys are written beside its results, and repeat from record to record.
+_WINDOW_KEYS = ("loop.iterations", "timeseries.starttime", "timeseries.duration")
 _STANDARD = {"duration": "ns", "calls": "count", "messages": "count"}
 
 
@@ -40,7 +52,7 @@ def _any_of(numbers: Columns, names: list[str], count: int) -> Array:
 class _Interpreter:
     def __init__(self, part: Part, source: RecordSource) -> None:
         self._part, self._source = part, source
-        self._stacks, self._values, self._places = Stacks(part, source.attributes), Values(part), Places(part)
+        self._stacks, self._values, self._places = Stacks(part, source), Values(part, source), Places(part)
         self._threads: dict[int, ThreadStates] = {}
         self._inclusive: list[Columns] = []
         self._records = self._elapsed = 0
@@ -83,12 +95,7 @@ class _Interpreter:
         columns: Columns = {}
         for name, values in numbers.items():
             attribute = self._attribute(name)
-            # A reduction's keys are written beside its results, and repeat from record to record.
-            is_repeated = shape == "profiles" and name in (
-                "loop.iterations",
-                "timeseries.starttime",
-                "timeseries.duration",
-            )
+            is_repeated = shape == "profiles" and name in _WINDOW_KEYS
             if name in ("mpi.rank", "iteration") or name.startswith(("event.", "cali.event.")):
                 continue
             if is_key(attribute) or is_repeated:
@@ -105,7 +112,8 @@ class _Interpreter:
 
     def _window_starts(self, numbers: Columns) -> Array:
         self._part.clock = Clock.UTC
-        return np.rint(np.nan_to_num(numbers["timeseries.starttime"]) * 1e6).astype(np.int64) * 1000
+        seconds = np.clip(np.nan_to_num(as_floats(numbers["timeseries.starttime"])), 0, 2**32)
+        return np.asarray(np.rint(seconds * 1e6).astype(np.int64) * 1000)
 
     def _add_profile(self, numbers: Columns, meanings: Meanings) -> None:
         count = len(meanings.context)
@@ -114,24 +122,26 @@ class _Interpreter:
         standard = {name: np.where(meanings.is_repeat, MISSING, values) for name, values in standard.items()}
         columns = {"time": time} | self._placed(numbers, meanings) | self._columns("profiles", numbers) | standard
         location = self._places.of(numbers, count, None)
-        if inclusive is None and not self._inclusive:
+        if inclusive is None:
             self._part.add("profiles", location, columns)
         else:
-            totals = np.where(meanings.is_repeat, MISSING, MISSING if inclusive is None else inclusive)
+            ends_other = _any_of(numbers, [name for name in numbers if name.startswith("event.")], count)
+            totals = np.where(meanings.is_repeat | meanings.ends_other | ends_other, MISSING, inclusive)
             self._inclusive.append(columns | {"location": location, "duration": totals})
 
     def _times(self, numbers: Columns) -> Array | None:
         for name in _OFFSETS:
             if name in numbers:
                 self._has_offsets = True
-                return np.maximum(self._values.nanoseconds(self._attribute(name), numbers[name]), 0)
+                time = filled(self._values.nanoseconds(self._attribute(name), numbers[name]), self._elapsed or MISSING)
+                self._elapsed = int(time[-1])
+                return np.asarray(np.maximum(time, 0))
         if "timeseries.starttime" in numbers:
             return self._window_starts(numbers)
         for name in _DURATIONS:
             if name in numbers:
-                time = self._elapsed + np.cumsum(
-                    np.maximum(self._values.nanoseconds(self._attribute(name), numbers[name]), 0)
-                )
+                lengths = self._values.nanoseconds(self._attribute(name), numbers[name])
+                time = self._elapsed + np.cumsum(np.maximum(lengths, 0))
                 self._elapsed = int(time[-1])
                 return np.asarray(time)
         return None
@@ -196,24 +206,9 @@ class _Interpreter:
         )
 
     def _add_exclusive(self) -> None:
-        """Spot keeps only inclusive times. A context's own time is that less its children's."""
         columns = concatenate(self._inclusive)
-        location, total, count = columns.pop("location"), columns["duration"], len(columns["time"])
-        tree = self._part.tree
-        parents = np.array([parent if tree.frames[parent].region else -1 for parent in tree.parents])
-        keys = [np.tile(key, 2) for key in (location, columns["time"], columns.get("iteration", location))]
-        groups, first = group_rows(
-            [*keys, np.concatenate([columns["context"], parents[columns["context"]]])], 2 * count
-        )
-        known = total != MISSING
-        nested = group_sums(groups[count:], np.where(known & (columns["context"] != ROOT), total, 0), len(first))
-        once = np.zeros(count, bool)
-        once[np.flatnonzero(known)[np.unique(groups[:count][known], return_index=True)[1]]] = True
-        columns["duration"] = np.where(once, total - nested[groups[:count]], total)
-        self._part.add("profiles", location, columns)
-        self._part.note(
-            "assumed", "The profile holds inclusive times only; exclusive times are those less the children's"
-        )
+        columns["duration"] = exclusive_times(self._part, columns)
+        self._part.add("profiles", columns.pop("location"), columns)
 
     def _finish_locations(self, described: dict[str, str]) -> None:
         part = self._part
@@ -228,11 +223,8 @@ class _Interpreter:
                 place.rank = next(iter(ranks))
         hosts = self._stacks.hosts | {described[name] for name in ("hostname", "env.hostname") if name in described}
         # The globals of a file that holds several ranks are those of rank 0.
-        if (
-            len(hosts) == 1
-            and len({place.rank for place in part.locations}) == 1
-            and all(p.process for p in part.locations)
-        ):
+        is_one_rank = len({place.rank for place in part.locations}) == 1 and part.locations[0].process
+        if len(hosts) == 1 and is_one_rank:
             for place in part.locations:
                 place.node = next(iter(hosts))
 
@@ -243,20 +235,12 @@ class _Interpreter:
         if self._inclusive:
             self._add_exclusive()
         self._finish_locations(described)
-        start = [described.get(name, "0") for name in ("starttime.sec", "starttime.nsec")]
-        if (
-            self._has_offsets
-            and part.clock != Clock.UTC
-            and all(re.fullmatch(r"\d{1,10}", n) for n in start)
-            and int(start[0])
-        ):
-            part.clock, part.origin = Clock.UTC, int(start[0]) * SECOND + int(start[1])
-        if not described and "cali.caliper.version" in self._source.attributes:
-            part.note(
-                "assumed",
-                "A file lacks the globals with which Caliper ends it, and may be cut off",
-                example=part.source.name,
-            )
+        start = "{} {}".format(*(described.get(name, "0") for name in ("starttime.sec", "starttime.nsec")))
+        if self._has_offsets and part.clock != Clock.UTC and (match := re.fullmatch(r"([1-4]\d{9}) (\d{1,9})", start)):
+            part.clock, part.origin = Clock.UTC, int(match[1]) * SECOND + int(match[2])
+        if not self._source.is_complete:
+            text = "A file lacks the globals with which Caliper ends it, and may be cut off"
+            part.note("assumed", text, example=part.source.name)
         part.metadata = {
             key: value for key, value in described.items() if not key.startswith(("starttime.", "mpi.rank"))
         }

@@ -14,13 +14,13 @@ import pandas as pd
 from hpcperf.kernels.json_events import NEEDS_MORE, next_member, skip_value, whole_elements
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import MISSING
-from hpcperf.readers.caliper.records import Attribute, Records, Stack
+from hpcperf.readers.caliper.records import REGION_ATTRIBUTES, Attribute, Records, Stack
 from hpcperf.readers.source import Source
 
 
 class JsonSplit:
     def __init__(self, source: Source) -> None:
-        self._source = source
+        self._source, self.is_complete = source, True
         members: dict[str, Any] = {}
         with source.open() as file:
             for _ in self._rows(file, members):
@@ -29,7 +29,7 @@ class JsonSplit:
             self._columns = [str(name) for name in members["columns"]]
             described = dict(zip(self._columns, members["column_metadata"], strict=True))
             self._is_value = {name: bool(entry["is_value"]) for name, entry in described.items()}
-            self._nodes = [(node.get("column"), str(node["label"]), node.get("parent")) for node in members["nodes"]]
+            self._nodes = [(str(node["label"]), node.get("parent")) for node in members["nodes"]]
         except (KeyError, TypeError, ValueError, AttributeError):
             cause = 'Caliper\'s json-split needs "columns", "column_metadata" and "nodes", and this JSON lacks them.'
             raise source.error(cause, "top level") from None
@@ -40,17 +40,23 @@ class JsonSplit:
             is_loop_count = name.startswith("iteration")
             self.attributes.setdefault(name, Attribute(name, nested=not is_loop_count, is_iteration=is_loop_count))
 
+    def reopened(self) -> "JsonSplit":
+        return self
+
     def _attribute(self, name: str, entry: dict[str, Any]) -> Attribute:
-        is_stack = not self._is_value[name] and name in ("path", "region", "function", "annotation", "loop", "phase")
         return Attribute(
             name,
             "number" if self._is_value[name] else "string",
-            nested=is_stack and (name == "path" or "path" not in self._columns),
+            nested=not self._is_value[name] and name in ("path", "phase", *REGION_ATTRIBUTES) and self._is_path(name),
             is_global=name in self.globals and name != "mpi.rank" and not self._is_value[name],
             aggregatable=str(entry.get("class.aggregatable")).lower() == "true",
             unit=str(entry.get("attribute.unit") or entry.get("time.unit") or ""),
             alias=str(entry.get("attribute.alias", "")),
         )
+
+    def _is_path(self, name: str) -> bool:
+        """A column that was selected beside `path` repeats a part of it."""
+        return name in ("path", "region") or "path" not in self._columns
 
     def _rows(self, file: BinaryIO, members: dict[str, Any]) -> Iterator[tuple[int, bytes]]:
         """Yield runs of whole rows with their offsets, and put the other members of the object in `members`."""
@@ -91,6 +97,8 @@ class JsonSplit:
             raise self._source.error(
                 f"this is not valid JSON: {problem.msg}.", f"byte {offset + problem.pos:,}"
             ) from None
+        except (ValueError, RecursionError):
+            raise self._source.error("this JSON holds a value too large to read.", f"byte {offset:,}") from None
 
     def batches(self) -> Iterator[Records]:
         with self._source.open() as file:
@@ -104,6 +112,8 @@ class JsonSplit:
         records = Records(np.zeros(len(rows), np.int32), [()])
         try:
             for name, cells in zip(self._columns, zip(*rows, strict=True), strict=True):
+                if name == "region" and "path" in self._columns:
+                    continue
                 column = pd.array(cells)
                 if self._is_value[name] and column.dtype.kind in "iuf":
                     whole = column.dtype.kind == "i"
@@ -114,7 +124,7 @@ class JsonSplit:
                     codes, values = pd.factorize(column)
                     stacks = [((name, str(v)),) if self._is_value[name] else self._chain(name, int(v)) for v in values]
                     records.extend(codes, stacks)
-        except (ValueError, TypeError, IndexError):
+        except (ValueError, TypeError, IndexError, OverflowError):
             cause = "a row does not fit the columns, or refers to a node that is not there."
             raise self._source.error(cause, f"the rows from byte {offset:,}") from None
         return records
@@ -124,6 +134,6 @@ class JsonSplit:
         while node is not None:
             if node < 0 or len(pairs) > len(self._nodes):
                 raise IndexError(node)
-            _, label, node = self._nodes[node]
+            label, node = self._nodes[node]
             pairs.append(("region" if column == "path" else column, label))
         return tuple(reversed(pairs))

@@ -11,6 +11,8 @@ from hpcperf.model.shapes import Array, Columns
 
 #: The (attribute, value) pairs of a record that are not plain numbers, outermost first.
 Stack = tuple[tuple[str, str], ...]
+#: Those of Caliper's annotation macros and MPI wrappers.
+REGION_ATTRIBUTES = ("region", "function", "annotation", "loop", "mpi.function")
 
 
 @dataclass(frozen=True)
@@ -48,5 +50,10 @@ class RecordSource(Protocol):
     attributes: dict[str, Attribute]
     #: Whole only after the last batch.
     globals: dict[str, str]
+    #: Whether the file ends as Caliper ends one; known only after the last batch.
+    is_complete: bool
 
     def batches(self) -> Iterator[Records]: ...
+
+    def reopened(self) -> "RecordSource":
+        """The same file from its start, for a decision that must not depend on where a batch ends."""

@@ -10,7 +10,7 @@ from hpcperf.kernels import caliper_lines as scan
 from hpcperf.kernels.text import distinct_fields, parse_floats, parse_hexadecimal, parse_scaled
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.settings import setting
-from hpcperf.model.shapes import MISSING, Array
+from hpcperf.model.shapes import MISSING, Array, is_missing
 from hpcperf.readers.caliper.records import Attribute, Records, Stack
 from hpcperf.readers.source import Source
 
@@ -20,6 +20,8 @@ _NAME, _TYPE, _PROPERTIES = 8, 9, 10
 _TYPES = {0: "usr", 1: "int", 2: "uint", 3: "string", 4: "addr", 5: "double", 6: "bool", 7: "type", 11: "ptr"}
 _BUILT_IN = {_NAME: "cali.attribute.name", _TYPE: "cali.attribute.type", _PROPERTIES: "cali.attribute.prop"}
 _HIDDEN, _NESTED, _GLOBAL, _AGGREGATABLE = 128, 256, 512, 2048  # from cali_types.h
+_UNDEFINED_NODE = "it refers to a node that no earlier line defines. Are lines missing?"
+_NO_VALUE = re.compile(rb"(-?(nan|inf)|\d+|-?[\d.]+e\+?\d+)?")  # what is left of these is too large to hold
 _FIELD = re.compile(r"((?:[^\\,=]|\\.)*+)([,=]|\Z)", re.DOTALL)
 
 
@@ -40,7 +42,10 @@ class CaliStream:
     def __init__(self, source: Source) -> None:
         self.attributes: dict[str, Attribute] = {}
         self.globals: dict[str, str] = {}
+        self.is_complete = False
         self._source = source
+        #: Attributes whose description is not yet whole: Caliper 1 can use an attribute before it defines it.
+        self._undescribed: list[int] = []
         self._nodes: dict[int, tuple[int, str, int | None]] = {n: (_TYPE, name, None) for n, name in _TYPES.items()}
         self._nodes |= {node: (_NAME, name, None) for node, name in _BUILT_IN.items()}
         self._by_id = {node: Attribute(name) for node, name in _BUILT_IN.items()}
@@ -49,6 +54,9 @@ class CaliStream:
 
     def _error(self, cause: str, line: int) -> HpcperfError:
         return self._source.error(cause, f"line {self._lines_before + line + 1:,}")
+
+    def reopened(self) -> "CaliStream":
+        return CaliStream(self._source)
 
     def batches(self) -> Iterator[Records]:
         rest = b""
@@ -62,6 +70,7 @@ class CaliStream:
         if rest.strip() and not rest.startswith(b"__rec=globals,"):
             raise self._error("the file is cut off in mid-line. Copy it again, or check that the run finished.", 0)
         yield from self._scan(rest + b"\n")
+        self.is_complete = bool(self.globals) and not rest.strip()
 
     def _scan(self, text: bytes) -> Generator[Records, None, bytes]:
         """Yield the snapshots of the whole lines, and give back the rest."""
@@ -73,6 +82,7 @@ class CaliStream:
         for line in np.flatnonzero(~is_snapshot).tolist():
             self._define(text[lines[line, scan.START] : lines[line, scan.STOP]].decode("utf-8", "replace"), line)
         if is_snapshot.any():
+            self._describe_attributes(count - 1)
             yield self._records(data, lines, np.flatnonzero(is_snapshot), starts, stops)
         self._lines_before += count
         return text[done:]
@@ -83,16 +93,9 @@ class CaliStream:
         entries = _entries(text.removesuffix("\r"))
         try:
             if entries["__rec"] == ["node"]:
-                node, attribute = int(entries["id"][0]), int(entries["attr"][0])
-                parent = int(entries["parent"][0]) if "parent" in entries else None
-                if attribute not in self._by_id or (parent is not None and parent not in self._nodes):
-                    raise self._error("it refers to a node that no earlier line defines. Are lines missing?", line)
-                definition = attribute, "=".join(entries.get("data", [])), parent
-                if self._nodes.setdefault(node, definition) != definition:
-                    raise self._error(f"node {node} is defined twice. Import joined files one by one.", line)
-                if attribute == _NAME:
-                    self._define_attribute(node)
+                self._define_node(entries, line)
             elif entries["__rec"] == ["globals"]:
+                self._describe_attributes(line)
                 names = (self._by_id[int(attribute)].name for attribute in entries.get("attr", []))
                 self.globals |= dict(pair for ref in entries.get("ref", []) for pair in self._chain(int(ref)))
                 self.globals |= dict(zip(names, entries.get("data", []), strict=True))
@@ -101,11 +104,36 @@ class CaliStream:
         except (KeyError, ValueError, IndexError):
             raise self._error(f"{text[:40]!r} is not a Caliper record.", line) from None
 
+    def _define_node(self, entries: dict[str, list[str]], line: int) -> None:
+        node, attribute = int(entries["id"][0]), int(entries["attr"][0])
+        parent = int(entries["parent"][0]) if "parent" in entries else None
+        if node <= _PROPERTIES:  # Caliper 1 writes these out
+            return
+        if parent is not None and parent not in self._nodes:
+            raise self._error(_UNDEFINED_NODE, line)
+        definition = attribute, "=".join(entries.get("data", [])), parent
+        if node in _TYPES:  # and before the type `ptr` had this id, other nodes did
+            self._nodes[node] = definition
+        if self._nodes.setdefault(node, definition) != definition:
+            raise self._error(f"node {node} is defined twice. Import joined files one by one.", line)
+        if attribute == _NAME:
+            self._undescribed.append(node)
+
+    def _describe_attributes(self, line: int) -> None:
+        waiting, self._undescribed = self._undescribed, []
+        for node in waiting:
+            try:
+                self._define_attribute(node)
+            except KeyError:
+                self._undescribed.append(node)
+            except ValueError:
+                raise self._error(f"the properties of attribute {node}, up to here, are no number.", line) from None
+
     def _chain(self, node: int | None) -> Stack:
         pairs = []
         while node is not None:
             attribute, value, node = self._nodes[node]
-            pairs.append((self._by_id[attribute].name, value))
+            pairs.append((self._nodes[attribute][1], value))
         return tuple(reversed(pairs))
 
     def _define_attribute(self, node: int) -> None:
@@ -128,9 +156,7 @@ class CaliStream:
             try:
                 self._stacks[refs] = tuple(pair for ref in refs.split(b"=") if ref for pair in self._chain(int(ref)))
             except (KeyError, ValueError):
-                raise self._error(
-                    "it refers to a node that no earlier line defines. Are lines missing?", line
-                ) from None
+                raise self._error(_UNDEFINED_NODE, line) from None
         return self._stacks[refs]
 
     def _records(self, data: Array, lines: Array, numbers: Array, starts: Array, stops: Array) -> Records:
@@ -148,12 +174,28 @@ class CaliStream:
         if uneven.any():
             raise self._error("its attributes and its values differ in number.", numbers[uneven.argmax()])
         for attribute in dict.fromkeys(attribute for attributes in listed for attribute in attributes):
-            position = np.array([row.index(attribute) if attribute in row else -1 for row in listed])[codes]
+            # A window of a time series holds its start and then the next one's. Caliper's own tools take the last.
+            position = np.array([_last_index(row, attribute) for row in listed])[codes]
             rows = np.flatnonzero(position >= 0)
             fields = lines[rows, scan.FIRST_VALUE] + position[rows]
-            if not attribute.hidden:
-                _add_values(records, attribute, rows, data, starts[fields], stops[fields])
+            if attribute.hidden and not self._is_only_total(attribute.name):
+                continue
+            _add_values(records, attribute, rows, data, starts[fields], stops[fields])
+            if attribute.name in records.numbers:
+                unread = np.flatnonzero(is_missing(records.numbers[attribute.name][rows]))
+                _, texts, first = distinct_fields(data, starts[fields[unread]], stops[fields[unread]])
+                for text, row in zip(texts, rows[unread[first]], strict=True):
+                    if not _NO_VALUE.fullmatch(text):
+                        raise self._error(f"{attribute.name} is {repr(text[:24])[1:]}, not a number.", numbers[row])
         return records
+
+    def _is_only_total(self, name: str) -> bool:
+        """Early Spot files have no total over ranks, but the hidden sum behind their mean is one."""
+        return bool(re.fullmatch(r"avg\.sum#.*#time\.duration", name)) and name[len("avg.") :] not in self.attributes
+
+
+def _last_index(attributes: list[Attribute], wanted: Attribute) -> int:
+    return max((index for index, attribute in enumerate(attributes) if attribute == wanted), default=-1)
 
 
 def _add_values(records: Records, attribute: Attribute, rows: Array, data: Array, starts: Array, stops: Array) -> None:

@@ -15,7 +15,7 @@ from hpcperf.readers.timelines import NEVER_CLOSED
 MAX_THREADS = 4096
 
 
-def _filled(values: Array, before: int) -> Array:
+def filled(values: Array, before: int) -> Array:
     """Carry each value forward over the records that lack one, and the first one back."""
     known = np.flatnonzero(values != MISSING)
     if len(known) in (0, len(values)):
@@ -41,7 +41,7 @@ class Places:
         )
         if time is not None:
             # Records from before MPI_Init carry no rank.
-            rank, thread = _filled(rank, self._rank), _filled(thread, self._thread)
+            rank, thread = filled(rank, self._rank), filled(thread, self._thread)
             if self._rank == MISSING and rank[0] != MISSING:
                 self._name_rank(int(rank[0]))
             self._rank, self._thread = int(rank[-1]), int(thread[-1])
@@ -59,14 +59,14 @@ class Places:
                     f"time runs backwards more than {MAX_THREADS} times. Keep Caliper's order of records."
                 )
             groups, first = group_rows([groups, restarts], count)
-        return np.array([self._location(int(rank[r]), int(thread[r]), int(restarts[r])) for r in first], np.int32)[
-            groups
-        ]
+        locations = [self._location(int(rank[row]), int(thread[row]), int(restarts[row])) for row in first]
+        return np.asarray(np.array(locations, np.int32)[groups])
 
     def _name_rank(self, rank: int) -> None:
         self._ids = {(rank, *key[1:]): location for key, location in self._ids.items()}
         self._latest = {(rank, key[1]): latest for key, latest in self._latest.items()}
-        self._threads = {rank: threads for threads in self._threads.values()}
+        if MISSING in self._threads:
+            self._threads[rank] = self._threads.pop(MISSING)
         for place in self._part.locations:
             place.rank = rank
 
