@@ -10,7 +10,7 @@ from hpcperf.kernels.text import parse_floats, parse_scaled
 from hpcperf.model.shapes import MISSING, Array
 from hpcperf.readers.trace_events.stream import Batch
 
-ITERATION_KEYS = ("iteration", "iter", "step", "timestep")
+ITERATION_KEYS = ("iteration", "iter", "step", "timestep", "step_num")
 LINK_KEYS = ("correlation", "correlation_id", "corr_id")
 #: Numbers that identify something, and measure nothing.
 _IDENTIFIER = re.compile(
@@ -48,6 +48,12 @@ class Arguments:
             rows = rows[wanted[rows[:, scan.ARG_EVENT]]]
             codes, texts = self._batch.texts(*_spans(rows))
             yield from zip(rows[:, scan.ARG_EVENT].tolist(), (texts[code] for code in codes), strict=True)
+
+    def has(self, key: str) -> Array:
+        found = np.zeros(len(self._batch), bool)
+        if key in self._keys:
+            found[self._rows(self._keys.index(key))[:, scan.ARG_EVENT]] = True
+        return found
 
     def counters(self, wanted: Array) -> Iterator[tuple[str, Array, Array]]:
         """Each key with its events and values, in quotes or not."""

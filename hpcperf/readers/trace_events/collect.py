@@ -1,6 +1,8 @@
 """The first pass over a trace-event file: its events, which come in any order, go to sorters by thread."""
 
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from msgspec import structs
@@ -12,7 +14,7 @@ from hpcperf.kernels.text import parse_scaled
 from hpcperf.model import activity
 from hpcperf.model.contexts import Frame
 from hpcperf.model.metrics import Kind
-from hpcperf.model.shapes import MISSING, Array, Columns, take
+from hpcperf.model.shapes import MISSING, Array, Columns, is_missing, take
 from hpcperf.readers.part import Part
 from hpcperf.readers.sorter import Sorter
 from hpcperf.readers.timelines import Frames
@@ -26,9 +28,27 @@ MAX_MEASUREMENTS = 256
 MEASURED = "args."
 _LATEST = 2**62
 _STEP = re.compile(r"ProfilerStep#(\d{1,18})")
+_ASYNC_PHASES, _TIMELESS_PHASES = "beSF", "stfiInTpNODRcvV()="
 _INACTIVE_CATEGORIES = {"gpu_user_annotation", "cuda_sync"}
 #: Of spans with the same start and end, these categories are the outer ones.
 _OUTER_CATEGORIES = {"phase": -2, "user_annotation": -1, "gpu_user_annotation": -1}
+
+
+@dataclass(frozen=True)
+class Texts:
+    """One text field of a batch's events."""
+
+    codes: Array
+    distinct: list[str]
+
+    def __getitem__(self, event: int) -> str:
+        return str(self.distinct[self.codes[event]])
+
+    def matching(self, wanted: Callable[[str], bool]) -> Array:
+        return np.asarray(np.array([wanted(text) for text in self.distinct])[self.codes])
+
+    def among(self, *texts: str) -> Array:
+        return self.matching(texts.__contains__)
 
 
 class Collector:
@@ -45,47 +65,29 @@ class Collector:
         self._measurements: dict[str, str | None] = {}
 
     def add(self, batch: Batch) -> None:
-        codes, phases = batch.field(scan.PH)
-        is_span, is_begin, is_end, is_counter, is_metadata = (
-            np.array([phase == letter for phase in phases])[codes] for letter in "XBECM"
+        phases, pids, tids, names, categories = (
+            Texts(*batch.field(field)) for field in (scan.PH, scan.PID, scan.TID, scan.NAME, scan.CAT)
         )
-        is_async = np.array([phase in ("b", "e", "S", "F") for phase in phases])[codes]
-        self.part.note("dropped", "Async events belong to no thread's stack and were left out", is_async.sum())
-        timed = is_span | is_begin | is_end | is_counter
-        others = ~(timed | is_metadata | is_async) & (batch.stops[scan.PH] > 0)
-        self.part.note("skipped", "Flow, instant and object events were not stored", others.sum())
+        is_span, is_begin, is_end, is_counter = (phases.among(letter) for letter in "XBEC")
         arguments = Arguments(batch)
-        (pid_codes, pids), (name_codes, names) = batch.field(scan.PID), batch.field(scan.NAME)
-        about_process = np.array([name in ("process_name", "process_labels") for name in names])[name_codes]
-        for event, text in arguments.texts(("name", "labels"), is_metadata & about_process):
-            self.threads.process_names.setdefault(pids[pid_codes[event]], []).append(text)
-        category_codes, categories = batch.field(scan.CAT)
-        # Kineto wraps the whole capture in one such span, which is not the program's time.
-        wrapper = is_span & np.array([category == "Trace" for category in categories])[category_codes]
-        wrapper &= (
-            np.array([pid == "Spans" for pid in pids])[pid_codes]
-            | np.array([name.startswith("PyTorch Profiler") for name in names])[name_codes]
-        )
-        self.part.note("skipped", "The profiler's span around the whole capture was left out", wrapper.sum())
-        time, end, usable = self._times(batch, timed & ~wrapper, is_span)
+        self._note_unread(batch, phases)
+        for event, text in arguments.texts(("name", "labels"), phases.among("M") & names.among(*Threads.METADATA)):
+            self.threads.describe(pids[event], tids[event], names[event], text)
+        summaries = self._summaries(is_span, pids, names, categories, arguments)
+        time, end, usable = self._times(batch, (is_span | is_begin | is_end | is_counter) & ~summaries, is_span)
         for key, events, values in arguments.counters(is_counter & usable):
             self._add_counter(batch, key, events, {"time": time[events], "value": values})
         usable &= ~is_counter
         if not usable.any():
             return
-        threads = self._threads(batch, pid_codes, pids)
-        columns = {"time": time} | self._frames(
-            batch, usable, is_end, threads, (name_codes, names), (category_codes, categories)
-        )
-        for row in np.flatnonzero(usable & is_span & (columns["iteration"] != MISSING)).tolist():
-            if threads[row] not in self.threads.device_threads:
-                self.steps.add(pids[pid_codes[row]], time[row], end[row], columns["iteration"][row])
-        for name, keys in (("link", LINK_KEYS), ("iteration", ITERATION_KEYS)):
-            values = arguments.integers(keys)
-            columns[name] = np.where(values == MISSING, columns.get(name, MISSING), values)
-        for key, values in arguments.measurements(usable & ~is_end):
-            if column := self._measurement(key):
-                columns[MEASURED + column] = values
+        threads = self._threads(pids, tids, categories)
+        on_device = categories.matching(lambda category: category.lower() in DEVICE_CATEGORIES)
+        self.threads.with_device_work.update(np.unique(threads[usable & ~is_end & on_device]).tolist())
+        self.threads.with_other_work.update(np.unique(threads[usable & ~is_end & ~on_device]).tolist())
+        columns = {"time": time} | self._frames(usable, is_end, names, categories)
+        for row in np.flatnonzero(usable & is_span & ~on_device & (columns["iteration"] != MISSING)).tolist():
+            self.steps.add(pids[row], time[row], end[row], columns["iteration"][row])
+        columns |= self._numbers(arguments, usable, is_end, columns["iteration"])
         latest = np.full(len(self.threads.ids), MISSING)
         np.maximum.at(latest, threads[usable], end[usable])
         for thread in np.flatnonzero(latest != MISSING).tolist():
@@ -93,6 +95,36 @@ class Collector:
         spans, edges = np.flatnonzero(usable & is_span), np.flatnonzero(usable & ~is_span)
         self.spans.add(threads[spans], take(columns | {"end": end}, spans))
         self.edges.add(threads[edges], take(columns | {"operation": np.where(is_end, LEAVE, ENTER)}, edges))
+
+    def _note_unread(self, batch: Batch, phases: Texts) -> None:
+        is_async, is_timeless = phases.among(*_ASYNC_PHASES), phases.among(*_TIMELESS_PHASES)
+        unknown = ~(is_async | is_timeless | phases.among(*"XBECM")) & (batch.stops[scan.TS] > 0)
+        self.part.note("dropped", "Async events belong to no thread's stack and were left out", is_async.sum())
+        self.part.note("skipped", "Flow, instant and object events were not stored", is_timeless.sum())
+        if unknown.any():
+            place = f"first at {batch.place(int(unknown.argmax()))} of {self.part.source.name}"
+            self.part.note("dropped", 'Events whose "ph" is missing or not read were left out', unknown.sum(), place)
+
+    def _summaries(self, is_span: Array, pids: Texts, names: Texts, categories: Texts, arguments: Arguments) -> Array:
+        """Spans that are not the program's time: Kineto's around the whole capture, and clang's totals."""
+        by_kineto = pids.among("Spans", "Traces") | names.matching(lambda name: name.startswith("PyTorch Profiler"))
+        wrappers = is_span & categories.among("Trace") & by_kineto
+        totals = is_span & names.matching(lambda name: name.startswith("Total ")) & arguments.has("avg ms")
+        self.part.note("skipped", "The profiler's span around the whole capture was left out", wrappers.sum())
+        self.part.note("dropped", "clang's 'Total' spans repeat the time of the others and were left out", totals.sum())
+        return np.asarray(wrappers | totals)
+
+    def _numbers(self, arguments: Arguments, usable: Array, is_end: Array, steps: Array) -> Columns:
+        """Each event's link, iteration and measurements."""
+        iteration = arguments.integers(ITERATION_KEYS)
+        columns = {"link": arguments.integers(LINK_KEYS), "iteration": np.where(iteration == MISSING, steps, iteration)}
+        for key, values in arguments.measurements(usable & ~is_end):
+            if column := self._measurement(key):
+                columns[MEASURED + column] = values
+        for key, values in arguments.measurements(usable & is_end) if is_end.any() else ():
+            problem = "Numbers in the args of E events were left out"
+            self.part.note("dropped", problem, np.sum(~is_missing(values)), metric=key)
+        return columns
 
     def _times(self, batch: Batch, timed: Array, is_span: Array) -> tuple[Array, Array, Array]:
         """Starts and ends in nanoseconds, and which events have them. The file's are decimal microseconds."""
@@ -113,36 +145,35 @@ class Collector:
         self.earliest = min(self.earliest, int(time[usable].min(initial=_LATEST)))
         return time, end, usable
 
-    def _threads(self, batch: Batch, pid_codes: Array, pids: list[str]) -> Array:
-        tid_codes, tids = batch.field(scan.TID)
-        groups, first = group_rows([pid_codes, tid_codes], len(batch))
-        return np.array([self.threads.id(pids[pid_codes[row]], tids[tid_codes[row]]) for row in first])[groups]
+    def _threads(self, pids: Texts, tids: Texts, categories: Texts) -> Array:
+        # Kineto draws a wait for a stream over that stream's kernels, whose time it must not take.
+        waits = categories.among("cuda_sync")
+        groups, first = group_rows([pids.codes, tids.codes, waits.astype(np.int32)], len(waits))
+        return np.array([self.threads.id(pids[row], tids[row] + " sync" * int(waits[row])) for row in first])[groups]
 
-    def _frames(
-        self, batch: Batch, usable: Array, is_end: Array, threads: Array, names: tuple[Array, list[str]],
-        categories: tuple[Array, list[str]],
-    ) -> Columns:  # fmt: skip
+    def _frames(self, usable: Array, is_end: Array, names: Texts, categories: Texts) -> Columns:
         """Each event's frame (for an end, its name), its order among equal spans, and the step that it marks."""
-        groups, first = group_rows([names[0], categories[0], is_end.astype(np.int32) + 2 * usable], len(batch))
-        described = np.zeros((len(first), 4), np.int64)
+        groups, first = group_rows([names.codes, categories.codes, is_end.astype(np.int32) + 2 * usable], len(usable))
+        described = np.zeros((len(first), 3), np.int64)
         for group, row in enumerate(first.tolist()):
-            name, category = names[1][names[0][row]], categories[1][categories[0][row]]
+            name, category = names[row], categories[row]
             if usable[row] and is_end[row]:
-                described[group] = self.frames.name(name) if name else ANY_NAME, 0, MISSING, False
+                described[group] = self.frames.name(name) if name else ANY_NAME, 0, MISSING
             elif usable[row]:
-                kind = category.lower()
-                idle = activity.INACTIVE if kind in _INACTIVE_CATEGORIES else ""
-                working = activity.activity_of(name) or activity.COMPUTE if kind in DEVICE_CATEGORIES else ""
-                region = self.part.region(
-                    name or "<unnamed>", phase="phase" in kind.split(","), activity=idle or working
-                )
-                frame = self.frames.add(Frame("category", category or "(none)", region=False), region)
                 step = int(match[1]) if (match := _STEP.fullmatch(name)) else MISSING
-                described[group] = frame, _OUTER_CATEGORIES.get(kind, 0), step, kind in DEVICE_CATEGORIES
+                described[group] = self._frame(name, category), _OUTER_CATEGORIES.get(category.lower(), 0), step
                 self.begun.add(self.frames.name(name))
-        frame, order, iteration, on_device = described[groups].T
-        self.threads.device_threads.update(np.unique(threads[on_device == 1]).tolist())
+        frame, order, iteration = described[groups].T
         return {"frame": frame, "order": order, "iteration": iteration}
+
+    def _frame(self, name: str, category: str) -> int:
+        kind, doing = category.lower(), ""
+        if kind in _INACTIVE_CATEGORIES:
+            doing = activity.INACTIVE
+        elif kind in DEVICE_CATEGORIES:
+            doing = activity.activity_of(name) or activity.COMPUTE
+        region = self.part.region(name or "<unnamed>", phase="phase" in kind.split(","), activity=doing)
+        return self.frames.add(Frame("category", category or "(none)", region=False), region)
 
     def _measurement(self, key: str) -> str | None:
         if key not in self._measurements:
@@ -154,11 +185,11 @@ class Collector:
         return self._measurements[key]
 
     def _add_counter(self, batch: Batch, key: str, events: Array, readings: Columns) -> None:
-        fields = [batch.field(field, events) for field in (scan.PID, scan.NAME, scan.ID)]
-        groups, first = group_rows([codes for codes, _ in fields], len(events))
+        fields = [Texts(*batch.field(field, events)) for field in (scan.PID, scan.NAME, scan.ID)]
+        groups, first = group_rows([field.codes for field in fields], len(events))
         series = []
         for row in first:
-            pid, name, instance = (texts[codes[row]] for codes, texts in fields)
+            pid, name, instance = (field[row] for field in fields)
             series.append(self._counter(pid, f"{name}[{instance}]" if instance else name, key))
         tracks = np.array([-1 if index is None else index for index in series])[groups]
         self.part.add("series", tracks[tracks >= 0], take(readings, tracks >= 0))

@@ -19,6 +19,7 @@ from hpcperf.readers.part import Part
 MAX_VALUE_BYTES = 256 << 20
 #: Larger members beside the events (stack frames, system traces) hold nothing that is read.
 _MAX_METADATA_BYTES = 1 << 20
+_BARE_EVENT = re.compile(rb'\{([^\[{}]*"ph"|\s*"(name|cat|pid|tid|ts|dur|args)")\s*:')
 _ESCAPE = re.compile(r'\\(u[0-9a-fA-F]{4}|["\\/bfnrt])?')
 
 
@@ -97,7 +98,7 @@ class EventStream:
             yield from self._array(may_stay_open=True)
         elif not text.startswith(b"{"):
             raise self._invalid(self._at)
-        elif re.match(rb'\{[^\[{}]*"ph"\s*:', text):  # one event a line, with no array around them
+        elif _BARE_EVENT.match(text) and b'"traceEvents"' not in text:  # one event a line, with no array around them
             yield from self._array(may_stay_open=True)
         else:
             self._at += 1
@@ -157,10 +158,14 @@ class EventStream:
             if status == scan.NEEDS_MORE and not self._read_more():
                 if not may_stay_open:
                     raise self._cut_off()
-                if len(self._data):
-                    place = f"at byte {self._offset:,} of {self._part.source.name}"
-                    self._part.note(
-                        "dropped", "The file ends in a half-written event, which was dropped", example=place
-                    )
-                self._at = len(self._data)
+                self._drop_last_event()
                 return
+
+    def _drop_last_event(self) -> None:
+        rest = self._data[self._at :].tobytes()
+        if len(re.findall(rb'[{,]\s*"ph"\s*:', rest)) > 1:
+            raise self._error("this event never ends, though others follow it. A bracket is missing.", self._at)
+        if rest:
+            place = f"at byte {self._offset + self._at:,} of {self._part.source.name}"
+            self._part.note("dropped", "The file ends in a half-written event, which was dropped", example=place)
+        self._at = len(self._data)

@@ -1,18 +1,25 @@
 """The second pass over a trace-event file: each thread's events, now in time order, become its states."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from decimal import Decimal, InvalidOperation
-from typing import Any
+from decimal import Decimal
+from itertools import product
 
 import numpy as np
+from msgspec import structs
 
 from hpcperf.kernels.stacks import ANY_NAME, ENTER, LEAVE
+from hpcperf.model.activity import INACTIVE
 from hpcperf.model.shapes import MISSING, Array, Columns, Location, is_missing, take
 from hpcperf.model.times import EARLIEST_UNIX_TIME, Clock
 from hpcperf.readers.part import Part
-from hpcperf.readers.timelines import Launches, Timeline, make_events, paired_spans
+from hpcperf.readers.timelines import Frames, Launches, Timeline, make_events, paired_spans
 from hpcperf.readers.trace_events.collect import MEASURED, Collector
 from hpcperf.readers.trace_events.stream import EventStream
+from hpcperf.readers.trace_events.threads import Header, described_in
+
+#: Where Kineto and VizTracer, and where clang, state the Unix time of "ts" 0, with the nanoseconds in its unit.
+_ORIGINS = {"baseTimeNanoseconds": 1, "beginningOfTime": 1000}
 
 
 def read_trace(part: Part) -> None:
@@ -25,51 +32,70 @@ def read_trace(part: Part) -> None:
     part.is_trace, part.origin = True, _origin(part, header, found.earliest)
     part.clock = Clock.UTC if part.origin + found.earliest >= EARLIEST_UNIX_TIME else Clock.RELATIVE
     part.metadata = _metadata(header)
-    places = found.threads.locations(set(found.last_times), header)
+    repeated = found.threads.repeated_streams() & set(found.last_times)
+    part.note("dropped", "The lines of 'stream:all' repeat the kernels of the streams and were left out", len(repeated))
+    places = found.threads.locations(set(found.last_times) - repeated, header)
     _place_counters(found, places, header)
     _merge_mixed_threads(found)
-    launches, has_spans = Launches(part, found.frames), set(found.spans.tracks())
+    launches: dict[int | None, Launches] = defaultdict(lambda: Launches(part, found.frames))
+    with_spans, derived = set(found.spans.tracks()), found.threads.derived_lines()
     for thread, place in places.items():
-        location = part.add_location(place)
-        timeline = Timeline(part, found.frames, location)
-        for events in found.spans.read(thread) if thread in has_spans else _edges(found, thread):
-            links = events.get("link", np.full(len(events["time"]), MISSING))
-            links = np.where(events["operation"] == ENTER, links, MISSING) if "operation" in events else links
-            if place.kind == "stream":
-                events["frame"], events["iteration"] = launches.inherit(links, events["frame"], events["iteration"])
-            else:
-                events["iteration"] = found.steps.at(place.process, events["time"], events["iteration"])
-            placed = timeline.feed_spans(events) if thread in has_spans else timeline.feed(_as_events(events))
-            if place.kind == "thread":
-                launches.record(links, placed)
-            _add_measurements(part, location, events, placed)
-        timeline.close()
+        batches = found.spans.read(thread) if thread in with_spans else _edges(found, thread)
+        if thread in derived and thread in with_spans:
+            batches = (spans | {"frame": _inactive(found.frames, spans["frame"])} for spans in batches)
+        _add_thread(found, place, batches, launches[place.rank])
 
 
-def _origin(part: Part, header: dict[str, Any], earliest: int) -> int:
-    stated = header.get("baseTimeNanoseconds") or 0
-    try:
-        origin = int(Decimal(str(stated)))
-    except (InvalidOperation, ValueError, OverflowError):
-        origin = -1
-    if not 0 <= origin < 2**62:
-        raise part.source.error(f"{stated!r} is not a time in nanoseconds.", "baseTimeNanoseconds")
-    return 0 if earliest >= EARLIEST_UNIX_TIME else origin  # "ts" is either Unix time or relative to the base
+def _add_thread(found: Collector, place: Location, batches: Iterator[Columns], launches: Launches) -> None:
+    """Replay a thread's batches, which are all spans or all enters and leaves."""
+    location = found.part.add_location(place)
+    timeline = Timeline(found.part, found.frames, location)
+    for events in batches:
+        time, are_spans = events["time"], "end" in events
+        links = events["link"] if are_spans else np.where(events["operation"] == ENTER, events["link"], MISSING)
+        if place.kind == "stream":
+            events["frame"], events["iteration"] = launches.inherit(links, time, events["frame"], events["iteration"])
+        else:
+            events["iteration"] = found.steps.at(place.process, time, events["iteration"])
+        placed = timeline.feed_spans(events) if are_spans else timeline.feed(_as_events(events))
+        if place.kind == "thread":
+            launches.record(links, time, placed)
+        _add_measurements(found.part, location, events, placed)
+    timeline.close()
 
 
-def _metadata(header: dict[str, Any]) -> dict[str, str]:
-    nested = [
-        entry for key in ("otherData", "metadata", "distributedInfo") if isinstance(entry := header.get(key), dict)
-    ]
+def _inactive(frames: Frames, frame: Array) -> Array:
+    """The same regions, marked as no work of the device."""
+    distinct, inverse = np.unique(frame, return_inverse=True)
+    chains = [frames.chains[index] for index in distinct.tolist()]
+    marked = [frames.add(*chain[:-1], structs.replace(chain[-1], activity=INACTIVE)) for chain in chains]
+    return np.array(marked)[inverse]
+
+
+def _origin(part: Part, header: Header, earliest: int) -> int:
+    """Unix time at "ts" 0, or 0 if the file does not say or "ts" is Unix time itself."""
+    for entry, (key, nanoseconds) in product(described_in(header), _ORIGINS.items()):
+        if stated := entry.get(key):
+            try:
+                origin = int(Decimal(str(stated)) * nanoseconds)
+            except (ArithmeticError, ValueError):
+                origin = -1
+            if not 0 <= origin < 2**62:
+                raise part.source.error(f"{stated!r} is not a Unix time.", key)
+            return 0 if earliest >= EARLIEST_UNIX_TIME else origin
+    return 0
+
+
+def _metadata(header: Header) -> dict[str, str]:
     return {
         key: str(value).encode("utf-8", "replace").decode()
-        for entry in [header, *nested]
+        for entry in described_in(header)
         for key, value in entry.items()
-        if isinstance(value, str | int | float) and key not in ("rank", "host_name", "baseTimeNanoseconds", "traceName")
+        if isinstance(value, str | int | float) and key not in ("rank", "host_name", "traceName", *_ORIGINS)
     }
 
 
-def _place_counters(found: Collector, places: dict[int, Location], header: dict[str, Any]) -> None:
+def _place_counters(found: Collector, places: dict[int, Location], header: Header) -> None:
     hosts = list(dict.fromkeys(place.process for place in places.values() if place.kind == "thread"))
     hosts = hosts or sorted({pid for pid, _ in found.counters})[:1]
     for (pid, _), index in found.counters.items():
