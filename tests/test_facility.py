@@ -241,3 +241,13 @@ def test_jobs_and_idle_add_up_to_the_meters(ingest, write, seed):
         assert by_job == pytest.approx(expected, rel=1e-9)
         assert answers(store, "SELECT sum(energy)") == [(pytest.approx(sum(by_job.values()), rel=1e-9),)]
     assert sum(by_job.values()) == pytest.approx(np.nansum(watts), rel=1e-9)
+
+
+def test_overlapping_dumps_count_a_job_once_and_a_requeued_job_each_time(ingest, write):
+    header = "JobID|State|Submit|Start|End\n"
+    day = "2026-03-01T"
+    finished = f"{header}1|COMPLETED|{day}09:00:00|{day}10:00:00|{day}11:00:00\n"
+    older = f"{header}1|RUNNING|{day}09:00:00|{day}10:00:00|Unknown\n"
+    requeued = "JobID|State|Elapsed\n2|REQUEUED|00:10:00\n2|COMPLETED|00:20:00\n"
+    store = ingest(write("a.txt", finished), write("b.txt", older), write("c.txt", requeued))
+    assert answers(store, "SELECT count(*), sum(elapsed) FROM jobs GROUP BY job") == [("1", 1, 3600), ("2", 2, 1800)]

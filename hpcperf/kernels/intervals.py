@@ -64,3 +64,18 @@ def merged_edges(*times: Array | list[int]) -> Array:
     """The distinct times, in order. A stable sort merges sorted inputs in linear time; `np.unique` would hash them."""
     merged = np.sort(np.concatenate(times, dtype=np.int64), kind="stable")
     return np.asarray(merged[np.append(True, merged[1:] != merged[:-1])[: len(merged)]])
+
+
+@compiled
+def summarise_readings(times: Array, values: Array, edges: Array, weight: float, summary: Array) -> None:
+    """Fold sorted readings into the bins between edges: rows 0 and 1 get a weighted sum and count, 2 and 3 extremes."""
+    at = 0
+    for row in range(len(times)):
+        while edges[at + 1] <= times[row]:
+            at += 1
+        summary[0, at] += weight * values[row]
+        summary[1, at] += weight
+        if not values[row] >= summary[2, at]:  # NaN until the bin's first reading
+            summary[2, at] = values[row]
+        if not values[row] <= summary[3, at]:
+            summary[3, at] = values[row]

@@ -24,3 +24,5 @@ NUMBERS = {
 }
 #: Where the log gives the cores on each node, as PBS does: their numbers in the order of `nodelist`, with commas.
 CPUS_BY_NODE = "cpus_by_node"
+#: Tells apart the runs of a job that was started more than once under one id and submit time. int64.
+ATTEMPT = "attempt"

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from hpcperf.kernels.groups import expand_ranges
-from hpcperf.kernels.intervals import integrate, merged_edges
+from hpcperf.kernels.intervals import integrate, merged_edges, summarise_readings
 from hpcperf.model.metrics import Kind
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import NONE, Array
@@ -183,14 +183,9 @@ def summarise_signals(signals: list[Signal], edges: Array) -> list[Array]:
         for start, end, _ in split_window([signal], int(edges[0]), int(edges[-1])):
             curve, clipped = signal.curve(reader, start, end), np.clip(edges, start, end)
             amounts, covered, _ = integrate(clipped[:-1], clipped[1:], *curve, np.ones(len(curve.left)))
-            time, value = signal.readings(reader, start, end)
-            firsts = np.searchsorted(time, edges)
-            filled = np.flatnonzero(np.diff(firsts))
+            summary[:2] += amounts, covered
             # Readings weigh next to nothing, as in a question, so a bin that holds only a lone one has it as its mean.
             lone = _VANISHING * all(series.metric.kind in (Kind.INSTANT, Kind.HELD) for series in signal.parts)
-            amounts[filled] += lone * np.add.reduceat(value, firsts[filled])
-            summary[:2] += amounts, covered + lone * np.diff(firsts)
-            for row, extreme in ((2, np.fmin), (3, np.fmax)):
-                summary[row, filled] = extreme(summary[row, filled], extreme.reduceat(value, firsts[filled]))
+            summarise_readings(*signal.readings(reader, start, end), edges, lone, summary)
         summaries.append(summary)
     return summaries

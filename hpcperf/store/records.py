@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hpcperf.kernels.groups import extreme_rows, group_rows
+from hpcperf.model.jobs import ATTEMPT
 from hpcperf.model.metrics import Metric
 from hpcperf.model.shapes import MISSING, NO_CODE, NONE, Array, concatenate
 from hpcperf.model.units import answer_unit, conversion
@@ -19,7 +20,7 @@ class Records:
 
     def __init__(self, parts: list[StoredPart], shape: Literal["jobs", "steps"]) -> None:
         self.shape = shape
-        self.parts = [part for part in parts if shape in part.info.tables]
+        self.parts = [part for part in parts if shape in part.info.tables and part.info.tables[shape].rows]
         self._tables = [part.tables[shape] for part in self.parts]
         described = [(name, info) for table in self._tables for name, info in table.columns.items() if name != "time"]
         self.names = list(dict.fromkeys(name for name, _ in described))
@@ -88,8 +89,8 @@ class Records:
     def _rows(self) -> Array:
         """The row that counts for each record: a finished one before one that was still running, and then the last.
 
-        A record is told by whichever of cluster, id, step and submit time its source has. What one dump leaves out is
-        taken from another dump's row for the same id and start.
+        A record is told by whichever of cluster, id, step, submit time and attempt its source has. What one dump
+        leaves out is taken from another dump's row for the same id and start.
         """
         job, step, cluster, submit, start, end = (
             self._stack(n)[0] for n in ("job", "step", "cluster", "submit", "start", "end")
@@ -98,9 +99,8 @@ class Records:
         same_id = group_rows([job, step], size)[0]
         cluster = np.where(cluster == NO_CODE, MISSING, cluster.astype(np.int64))
         cluster, submit = (_borrowed(column, same_id, start) for column in (cluster, submit))
-        groups, first = group_rows(
-            [same_id, cluster, np.where(submit == MISSING, _borrowed(start, same_id, start), submit)], size
-        )
+        began = np.where(submit == MISSING, _borrowed(start, same_id, start), submit)
+        groups, first = group_rows([same_id, cluster, began, self._stack(ATTEMPT)[0]], size)
         return np.sort(extreme_rows(groups, (end != MISSING).astype(np.int64), len(first), True))
 
 

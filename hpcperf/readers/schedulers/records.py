@@ -8,7 +8,7 @@ from msgspec import structs
 
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.hostlists import count_hosts
-from hpcperf.model.jobs import MOMENTS, NUMBERS, TEXTS
+from hpcperf.model.jobs import ATTEMPT, MOMENTS, NUMBERS, TEXTS
 from hpcperf.model.metrics import Kind, Metric
 from hpcperf.model.shapes import MISSING, Array, Columns, Shape
 from hpcperf.model.times import SECOND, Clock
@@ -17,8 +17,6 @@ from hpcperf.readers.schedulers.lines import first_at
 from hpcperf.readers.schedulers.values import first_known, seconds_between
 from hpcperf.readers.tables.cells import Cells, distinct, matches
 
-#: Tells apart the runs of a job that ran more than once under one id and submit time.
-ATTEMPT = "attempt"
 _STANDARD = {*TEXTS, *MOMENTS, *NUMBERS, ATTEMPT, "energy"}
 
 
