@@ -73,6 +73,17 @@ def test_a_log_that_has_grown_counts_once_and_the_later_import_wins(ingest, writ
     assert answers(store, "SELECT sum(energy), count(power)") == [(200 + 150 + 1400, 11)]
 
 
+@pytest.mark.parametrize("offset", [0, 0.5])
+def test_two_sensors_of_one_name_are_not_merged(ingest, write, offset):
+    logs = [
+        write(f"{w}.csv", series("power (W)", *[(t + offset * (w > 100), w) for t in range(9)])) for w in (100, 200)
+    ]
+    with pytest.raises(HpcperfError, match="--node"):
+        ingest(*logs)
+    store = hpcperf.ingest(ingest(logs[0], node="a"), logs[1], node="b")
+    assert answers(store, "SELECT sum(energy)") == [(2400,)]
+
+
 @pytest.mark.parametrize(
     "damage",
     [

@@ -65,6 +65,7 @@ def import_sources(root: Path, paths: list[Any], options: Options, site: Site | 
         whole = Catalog(catalog.root, [*catalog.segments, Segment(staged, manifest)])
         if manifest.run and manifest.run in whole.runs:
             repeats.refuse_double_counting(whole.runs[manifest.run])
+        repeats.refuse_mixed_sensors(whole, whole.segments[-1])
         notes += _unused_entries(whole) if site else []
         name = _segment_name(manifest, catalog)
         if not commit(root, staged, name, manifest):

@@ -12,7 +12,7 @@ from typing import Any
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.shapes import natural_order
 from hpcperf.parallel import run_all
-from hpcperf.readers.formats import TABLE_FORMATS, format_named, recognise, unrecognised
+from hpcperf.readers.formats import TABLE_FORMATS, TRACE_FORMATS, format_named, recognise, unrecognised
 from hpcperf.readers.options import Options
 from hpcperf.readers.source import Format, Source
 from hpcperf.store.manifest import SourceInfo
@@ -44,6 +44,10 @@ def find_inputs(paths: Iterable[Any], options: Options, notes: list[str]) -> lis
             frames.append(_identify(Source(f"data frame {len(frames) + 1}", frame=given), forced))
         else:
             raise HpcperfError(f"Cannot import a {type(given).__name__}. Give paths, or pandas or Dask data frames.")
+    members = {
+        member.resolve() for source, entry in files.values() if source.path for member in entry.members(source.path)
+    }
+    files = {path: entry for path, entry in files.items() if path not in members} or files
     found = [files[path] for path in sorted(files, key=lambda path: natural_order(str(path)))] + frames
     if not found:
         raise HpcperfError("Nothing to import. Give at least one file, directory or glob.")
@@ -72,7 +76,7 @@ def _identify(source: Source, forced: Format | None) -> tuple[Source, Format]:
     found = recognise(source)
     if forced and (source.path is None or source.head().strip()):
         # --format samples says what the tables hold; traces in the same import are still traces.
-        is_other_kind = forced in TABLE_FORMATS and found is not None and found not in TABLE_FORMATS
+        is_other_kind = forced in TABLE_FORMATS and found in TRACE_FORMATS
         if source.path is None and forced not in TABLE_FORMATS:
             raise source.error(f"a frame is a table, and cannot be read as {forced.name}.")
         return source, found if found and is_other_kind else forced

@@ -5,11 +5,17 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from hpcperf.importer.inputs import Input
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.store.catalog import Catalog
 from hpcperf.store.manifest import Manifest
 from hpcperf.store.runs import Run
+from hpcperf.store.segments import Segment
+from hpcperf.store.series import Track
+from hpcperf.store.tables import ChunkReader
 
 #: A file of the same content under another path is a source of its own if one of these tells it apart.
 _PLACING_OPTIONS = ("run", "node", "start")
@@ -97,3 +103,44 @@ def refuse_double_counting(run: Run) -> None:
                     "same time. Import each execution by itself, under its own --run; or add --replace if a file "
                     "has changed."
                 )
+
+
+def refuse_mixed_sensors(catalog: Catalog, segment: Segment) -> None:
+    """Readings of one name and place are one series, which is wrong if two files hold two sensors at once."""
+    reader = ChunkReader()
+    for series in catalog.series:
+        for later in (track for track in series.tracks if track.part.segment is segment):
+            for earlier in series.tracks[: series.tracks.index(later)]:
+                in_one_import = earlier.part.segment is segment
+                # A log that has been written anew under the same path is still one sensor's.
+                is_other_file = earlier.part.source is not later.part.source and (
+                    in_one_import or earlier.part.source.path != later.part.source.path
+                )
+                if is_other_file and _disagree(reader, earlier, later, in_one_import):
+                    raise HpcperfError(
+                        f"{earlier.part.source.name} and {later.part.source.name} both hold {series} for the same "
+                        "time, "
+                        "with other readings. If they are of two nodes, import each with its --node NAME. If they are "
+                        "two "
+                        f"sensors, import one with --column '{series.metric.name}=OTHER_NAME'."
+                    )
+
+
+def _disagree(reader: ChunkReader, earlier: Track, later: Track, in_one_import: bool) -> bool:
+    """Whether two tracks interleave where they begin to overlap. Within one import, neither can correct the other."""
+    start, end = max(earlier.first, later.first), min(earlier.last, later.last)
+    if start >= end:
+        return False
+    sides = []
+    for track in (earlier, later):
+        blocks = track.blocks_around(start, end)[:3].tolist()
+        time, value = (
+            np.concatenate([reader.blocks(track.table, name, b) for b in blocks]) for name in ("time", "value")
+        )
+        end = min(end, int(time[-1]))
+        sides.append(pd.Series(value, time).dropna())
+    first, second = (side.loc[start:end] for side in sides)
+    shared = first.index.intersection(second.index)
+    fewest = min(len(first), len(second))
+    differing = np.sum(~np.isclose(first[shared], second[shared])) if in_one_import else 0
+    return bool(fewest >= 3 and 2 * (len(shared) - differing) < fewest)

@@ -7,6 +7,7 @@ import numpy as np
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.jobs import MOMENTS
 from hpcperf.model.shapes import MISSING, Array, as_floats
+from hpcperf.model.units import BASE_UNITS
 from hpcperf.query.binding import aggregates_in
 from hpcperf.query.conditions import evaluate
 from hpcperf.query.grouped import MOMENT, Grouped, empty, finish, of_values
@@ -22,7 +23,7 @@ from hpcperf.query.vocabulary import POINT_SHAPES, PUE_PARTS, RECORD_SHAPES, Mea
 
 _LINEAR = ("sum", "inclusive", "integral", "increase")
 _QUOTIENTS = {("J", "s"): "W", ("J", "W"): "s"}
-_PRODUCTS = {frozenset(("W", "s")): "J"}
+_PRODUCTS = {frozenset(("W", "s")): "J", **{frozenset((unit, "count")): unit for unit in BASE_UNITS.values()}}
 
 
 @dataclass

@@ -232,7 +232,7 @@ def refresh_cubes(catalog: Catalog, segment: str) -> None:
 
 def build_pyramid(grid: Grid, rows: int) -> None:
     """Store a grid's sum, count, minimum and maximum at every step from the finest that its size allows."""
-    if find_pyramid(grid.catalog.root, grid.name):
+    if not all(grid.coordinates.values()) or find_pyramid(grid.catalog.root, grid.name):
         return
     step = grid.step_for(min(max(rows // _ROWS_PER_CELL, _FEWEST_CELLS), _MOST_CELLS))
     first, stop = grid.bins(step)

@@ -96,6 +96,20 @@ def _power_signals(scope: Scope, meters: NodeMeters, by_device: bool) -> list[Si
     groups: dict[tuple[object, ...], list[Series]] = defaultdict(list)
     for series in devices if by_device and devices else host if meters.encloses and host else host + devices:
         groups[series.device * by_device, series.run, series.location].append(series)
-    if any(len(group) > 1 for group in groups.values()):
+    together = [stretch for group in groups.values() for stretch in _concurrent(group)]
+    if any(len(group) > 1 for group in together):
         scope.note("A node's power is the sum of its meters, wherever all of them have readings.")
-    return [signal_of(group, as_power=True) for group in groups.values()]
+    return [signal_of(group, as_power=True) for group in together]
+
+
+def _concurrent(meters: list[Series]) -> list[list[Series]]:
+    """Meters that follow each other in time, as when a label changes, are no terms of one sum."""
+    stretches: list[list[Series]] = []
+    for meter in sorted(meters, key=lambda meter: meter.first):
+        if stretches and (
+            meter.first < max(other.last for other in stretches[-1]) or meter.first == stretches[-1][0].first
+        ):
+            stretches[-1].append(meter)
+        else:
+            stretches.append([meter])
+    return stretches

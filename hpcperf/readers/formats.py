@@ -8,8 +8,9 @@ from hpcperf.readers.source import Format, Source
 from hpcperf.readers.trace_events import TRACE_EVENTS
 
 _TABLE = schedulers.unless_sacct(tables.TABLE)
+TRACE_FORMATS = [OTF2, CALIPER, CALIPER_JSON, TRACE_EVENTS]
 #: Tried in this order. A plain table can look like anything, so it comes last.
-RECOGNISED = [OTF2, CALIPER, CALIPER_JSON, TRACE_EVENTS, *telemetry.FORMATS, *schedulers.FORMATS, _TABLE]
+RECOGNISED = [*TRACE_FORMATS, *telemetry.FORMATS, *schedulers.FORMATS, _TABLE]
 TABLE_FORMATS = [tables.SERIES, tables.INTERVALS, tables.SAMPLES, _TABLE]
 _BY_NAME = {entry.name: entry for entry in RECOGNISED + TABLE_FORMATS}
 _OTHER_NAMES = {

@@ -126,7 +126,7 @@ class Part:
         if rule and rule.kind:
             kind, otherwise = rule.kind, None
         elif kind is None or (otherwise and quantity in ("power", "temperature", "frequency")):
-            totals = quantity == "energy" or quantity in COUNTED or name.lower().endswith("_total")
+            totals = quantity == "energy" or quantity in COUNTED or (not quantity and name.lower().endswith("_total"))
             kind, otherwise = (Kind.COUNTER, Kind.DELTA) if totals else (Kind.INSTANT, None)
         metric = Metric(name, unit, kind, quantity, aliases=aliases, otherwise=otherwise)
         return Meaning(structs.replace(metric, wrap=rule.wrap) if rule else metric, labels)
