@@ -12,6 +12,9 @@ import numba
 import numpy as np
 from numba import types
 
+from hpcperf.kernels.compiler import compiled
+from hpcperf.model.shapes import Array
+
 WIDTH = 8
 KIND, TICKS, REF = 0, 1, 2  # REF is the region, peer, metric, parameter or calling context
 COMMUNICATOR, TAG, LENGTH, REQUEST, RECEIVED = 3, 4, 5, 6, 7  # of a message; a collective's TAG is its operation
@@ -21,6 +24,7 @@ OTHER, ENTER, LEAVE, SEND, RECEIVE, COLLECTIVE, METRIC, PARAMETER, SAMPLE, TASK_
 # The steps of a matched receive. A probe's REQUEST is its message's id; a posting's LENGTH is that id too.
 PROBE, MATCHED_POSTING, MATCHED_RECEIVE, POSTED_RECEIVE = range(11, 15)
 NO_REQUEST = -(2**63)
+_END_OF_FILE, _TIMESTAMP = 2, 5
 _MEASUREMENT_OFF, _NO_MESSAGE = 2, -1
 
 _U8, _U32, _U64 = types.uint8, types.uint32, types.uint64
@@ -154,6 +158,24 @@ _HANDLERS: dict[str, tuple[Callable[..., int], tuple[Any, ...]]] = {
     "ParameterUnsignedInt": (_parameter, (_U32, types.int64)),
     "Metric": (_metric, (_U32, _U8, types.CPointer(_U8), types.CPointer(types.int64))),
 }
+
+
+@compiled
+def end_of_records(data: Array, holds_events: bool, is_little_endian: bool) -> int:
+    """Where the records of a chunk end, which is past `data` if the last is cut. The callbacks never see a cut."""
+    at = 0
+    while at + 1 < len(data) and data[at] > _END_OF_FILE:
+        length = np.int64(data[at + 1])
+        if holds_events and data[at] == _TIMESTAMP:
+            length = np.int64(7)
+        elif length == 255:
+            # Eight bytes of length follow, unless this is the one number of a short record, and undefined.
+            stated = 0.0
+            for byte in range(8 if at + 10 <= len(data) else 0):
+                stated = stated * 256 + data[at + 9 - byte if is_little_endian else at + 2 + byte]
+            length = np.int64(8 + stated if 0 < stated < 2**24 else 0)
+        at += 2 + int(length)
+    return at
 
 
 @cache

@@ -57,7 +57,7 @@ def read_definitions(source: Source) -> dict[str, list[Record]]:
 
     path = source.path.with_suffix(".def")
     with open_reader(source) as reader, explained(source, path.name):
-        require_whole(source, path, path.name)
+        require_whole(source, reader, path, path.name)
         definitions = _otf2.Reader_GetGlobalDefReader(reader)
         if not definitions:
             raise source.error("the definitions are damaged.", path.name)
@@ -69,7 +69,7 @@ def read_definitions(source: Source) -> dict[str, list[Record]]:
         _otf2.Reader_RegisterGlobalDefCallbacks(reader, definitions, callbacks, None)
         _otf2.GlobalDefReaderCallbacks_Delete(callbacks)
         count = _otf2.Reader_ReadAllGlobalDefinitions(reader, definitions)
-        if count < _otf2.Reader_GetNumberOfGlobalDefinitions(reader) and not found["Location"]:
+        if count < _otf2.Reader_GetNumberOfGlobalDefinitions(reader):
             raise source.error("the definitions end early.", f"{path.name}, definition {count:,}")
     if not found["ClockProperties"] or not found["ClockProperties"][-1]["ticks_per_second"]:
         raise source.error("the archive does not define its clock.", path.name)

@@ -2,7 +2,6 @@
 
 import ctypes
 import re
-import struct
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +15,7 @@ from hpcperf.kernels.otf2_callbacks import WIDTH, callback_address
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import Array
 from hpcperf.readers.otf2.archive import Archive
-from hpcperf.readers.otf2.library import LITTLE_ENDIAN, c_function, explained, open_reader, require_whole
+from hpcperf.readers.otf2.library import c_function, explained, open_reader, require_whole
 from hpcperf.readers.source import Source
 
 #: These come with a call's real record.
@@ -42,39 +41,30 @@ class EventFiles:
         source, reader, buffer = self._source, self._reader, self._buffer
         path = self._archive.event_file(location)
         place = f"{path.parent.name}/{path.name}"
-        require_whole(source, path, place)
+        stated, size = require_whole(source, reader, path, place), path.stat().st_size
         self._read_mappings(location, path.with_suffix(".def"))
         with explained(source, place):
             events = _otf2.errcheck_not_null(_otf2.Reader_GetEvtReader(reader, location))
             _otf2.HandleErrorCode(_otf2.ErrorCode(_REGISTER(reader, events, self._callbacks, buffer.ctypes.data)))
-        stated = self._stated_events(path)
         status, total, count = _otf2.ERROR_INTERRUPTED_BY_CALLBACK, 0, ctypes.c_uint64()
-        while status == _otf2.ERROR_INTERRUPTED_BY_CALLBACK and total <= stated:
+        while status == _otf2.ERROR_INTERRUPTED_BY_CALLBACK and total <= size:
             buffer[0, :2] = 1, len(buffer)
-            status = _otf2.ErrorCode(_READ(reader, events, stated + 1 - total, ctypes.byref(count)))
+            status = _otf2.ErrorCode(_READ(reader, events, size + 1 - total, ctypes.byref(count)))
             total += count.value
             if status != _otf2.ERROR_INTERRUPTED_BY_CALLBACK:
                 with explained(source, f"{place}, event {total + 1:,}"):
                     _otf2.HandleErrorCode(status)
             yield buffer[1 : buffer[0, 0]]
-        if total != stated:
-            cause = f"the file is damaged or cut off: it says that it holds {stated:,} events. Copy it again."
+        if not stated <= total <= size:
+            cause = f"the file is damaged: it says that it holds {stated:,} events. Copy it again."
             raise source.error(cause, f"{place}, event {total:,}")
         _otf2.Reader_CloseEvtReader(reader, events)
-
-    def _stated_events(self, path: Path) -> int:
-        """The number of the last event, from the header of the file's last chunk. EZTrace's definitions miscount."""
-        size, chunk = path.stat().st_size, _otf2.Reader_GetChunkSize(self._reader)[0]
-        with path.open("rb") as file:
-            file.seek((size - 1) // chunk * chunk)
-            header = file.read(18).ljust(18, b"\0")
-        return min(int(struct.unpack("<Q" if header[1] == LITTLE_ENDIAN else ">Q", header[10:])[0]), size)
 
     def _read_mappings(self, location: int, path: Path) -> None:
         """Without its mappings and offsets a location's events would get other regions' names, and wrong times."""
         source, reader, place = self._source, self._reader, f"{path.parent.name}/{path.name}"
         if path.exists() or any(path.parent.glob("*.def")) or b"Score-P" in source.head():
-            require_whole(source, path, place)
+            require_whole(source, reader, path, place)
             with explained(source, place):
                 definitions = _otf2.errcheck_not_null(_otf2.Reader_GetDefReader(reader, location))
                 _otf2.Reader_ReadAllLocalDefinitions(reader, definitions)
