@@ -84,6 +84,26 @@ QUERIES = {
     "which user used the most energy": [("user1", 55_000)],
     "how much did the temperature of the system increase for job 2": [(2,)],
     "how long did job 1 take": [(200,)],
+    "SELECT sum(energy) WHERE job = 2 AND time < 10s": [(500,)],
+    "SELECT sum(energy) / sum(elapsed), sum(node_hours) * 3600 GROUP BY job LIMIT 1": [("1", 275, pytest.approx(400))],
+    "SELECT count(*) FROM jobs GROUP BY node": [("n1", 1), ("n2", 2)],
+    "SELECT count(*), count(DISTINCT user) FROM jobs WHERE rack = 'r1'": [(2, 2)],
+    "SELECT count(DISTINCT node)": [(3,)],
+    "SELECT end - start FROM jobs WHERE node = 'n1'": [(200,)],
+    "SELECT rise(power) GROUP BY job": [("1", 0), ("2", 0)],
+    "how much power did job 1 use": [(275,)],
+    "how much power did the system use": [(600,)],
+    "how many jobs failed": [(0,)],
+    "how many jobs ran between 06:17 and 06:18": [(2,)],
+    "how many jobs were running at 06:19": [(1,)],
+    "how many nodes did job 1 use": [(2,)],
+    "how many kWh did job 2 use in February 2026": [(pytest.approx(25_000 / 3.6e6),)],
+    "how much energy did completed jobs use between 6am and 7am": [(80_000,)],
+    "how much energy was idle": [(220_000,)],
+    "daily energy": [("2026-02-25T00:00:00Z", 300_000)],
+    "who ran the most jobs": [("user1", 1)],
+    "average job duration": [(200,)],
+    "what is job 1's share of cooling": [(40_000,)],
     "average power per rack": [("r1", 300), ("r2", 300)],
 }
 
@@ -251,3 +271,84 @@ def test_overlapping_dumps_count_a_job_once_and_a_requeued_job_each_time(ingest,
     requeued = "JobID|State|Elapsed\n2|REQUEUED|00:10:00\n2|COMPLETED|00:20:00\n"
     store = ingest(write("a.txt", finished), write("b.txt", older), write("c.txt", requeued))
     assert answers(store, "SELECT count(*), sum(elapsed) FROM jobs GROUP BY job") == [("1", 1, 3600), ("2", 2, 1800)]
+
+
+def flat(header, places, start, end, step=10):
+    """A log in which each place has one value throughout."""
+    return series(header, *[(t, *place) for t in range(start, end + 1, step) for place in places])
+
+
+def test_a_job_that_is_metered_in_part_says_so(ingest, write, jobs):
+    store = ingest(write("m.csv", flat("node,power (W)", [("n1", 100)], 0, 500)), jobs)
+    assert answers(store, "SELECT sum(energy), coverage(energy) WHERE job = 1") == [(20_000, 0.5)]
+    assert "no energy for n2" in notes(store, "SELECT energy FROM jobs")
+
+
+def test_pue_is_only_of_the_time_when_the_whole_load_is_known(ingest, write):
+    nodes = (
+        write("a.csv", flat("node,power (W)", [("n1", 500)], 100, 400)),
+        write("b.csv", flat("node,power (W)", [("n2", 500)], 250, 400)),
+    )
+    store = ingest(*nodes, write("p.csv", flat("building_power (W)", [(1500,)], 0, 600, step=200)))
+    assert answers(store, "SELECT mean(pue), coverage(pue)") == [pytest.approx((1.5, 350 / 600))]
+    hpcperf.ingest(store, write("it.csv", flat("it_power (W)", [(1250,)], 0, 600)))
+    assert answers(store, "SELECT mean(pue), coverage(pue)") == [(1.2, 1)]
+    assert answers(store, "SELECT sum(facility_energy) WHERE node = 'n1'") == [(180_000,)]
+
+
+def test_a_rack_meter_gives_the_rest_to_nodes_that_have_none(ingest, write, jobs):
+    store = ingest(
+        write("m.csv", flat("node,power (W)", [("r1", 600), ("n1", 250)], 0, 500)), jobs, site=write("site.toml", SITE)
+    )
+    assert answers(store, "SELECT sum(energy), mean(power)") == [(300_000, 600)]
+    assert answers(store, "SELECT sum(energy) WHERE job = 1") == [(50_000 + 350 * 175,)]
+    assert sum(joules for _, joules in answers(store, "SELECT sum(energy) GROUP BY node")) == 300_000
+
+
+def test_a_meter_that_follows_another_stands_in_for_it(ingest, write):
+    counter = write("b.csv", series("node,energy (J)", *[(t, "n1", 200 * t) for t in range(100, 201, 10)]))
+    store = ingest(write("a.csv", flat("node,power (W)", [("n1", 100), ("n2", 10)], 0, 100)), counter)
+    assert answers(store, "SELECT sum(energy), coverage(energy) GROUP BY node") == [
+        ("n1", 30_000, 1),
+        ("n2", 1000, 0.5),
+    ]
+    assert answers(store, "SELECT min(power), max(power) WHERE node = 'n1'") == [(100, 200)]
+
+
+def test_a_tariff_holds_from_its_stamp(ingest, write):
+    log = write("m.csv", series("power (kW),price [EUR/MWh]", (0, 1, 100), (3600, 1, 300), (7200, 1, 900)))
+    store = ingest(log, site=write("site.toml", '[energy]\nprice = "price"'))
+    assert answers(store, "SELECT sum(cost)") == [(pytest.approx(0.4),)]
+
+
+def test_days_weeks_and_months_are_the_sites(ingest, write):
+    hours = pd.date_range("2026-03-28", "2026-04-02", freq="h", tz="Europe/Berlin")  # the 29th has 23 hours
+    store = ingest(
+        pd.DataFrame({"time": hours, "power (kW)": 1}), site=write("site.toml", 'timezone = "Europe/Berlin"')
+    )
+    for period, expected in {"day": [24, 23, 24, 24, 24], "week": [47, 72], "month": [95, 24]}.items():
+        assert [kwh for _, kwh in answers(store, f"kWh per {period}")] == expected
+    assert answers(store, "SELECT sum(energy) / 3.6e6 WHERE time = '2026-03-29'") == [(23,)]
+    assert answers(store, "kWh between 22:00 and 2:00 on 2026-03-30") == [(4,)]
+
+
+def test_a_jobs_peak_is_of_its_own_intervals(ingest, write, jobs):
+    log = write("m.csv", series("node,p", *[(t, "n1", t) for t in range(100, 501, 100)]))
+    store = ingest(log, jobs, column="p=power[W]:mean")
+    assert answers(store, "SELECT min(power), mean(power), max(power) WHERE job = 1") == [(200, 250, 300)]
+
+
+def test_a_run_in_other_jobs_time_is_refused(store, write):
+    hpcperf.ingest(store, write("t.json", trace(0, ("solve", 20, 100), host="n1")))
+    with pytest.raises(HpcperfError, match=r"For 20 s of run t.*other jobs \(1\)"):
+        store.ask("SELECT sum(energy) WHERE run = 't'")
+
+
+def test_an_arrays_id_stands_for_its_tasks(store, write):
+    hpcperf.ingest(store, write("a.txt", sacct(("11_1", "user3", 0, 10, "n3", 1), ("11_2", "user3", 10, 30, "n3", 1))))
+    assert answers(store, "how much energy did job 11 use") == [(9000,)]
+    assert answers(store, "SELECT count(*) FROM jobs WHERE job >= 10") == [(2,)]
+    assert answers(store, "SELECT sum(energy) WHERE node = 'n3' GROUP BY start")[1:] == [
+        ("2026-02-25T06:13:30Z", 6000),
+        (None, 141_000),
+    ]

@@ -102,6 +102,17 @@ QUERIES = {
     "how many times was mpi_send called on ranks 0 and 1": [(4,)],
     "energy by rank between 1 and 3 s": [(0, 200), (1, 400)],
     "which variable had the most latency in iteration 0": [("a", 20)],
+    "how much energy was used in the first 5 seconds": [(1500,)],
+    "how many times was halo called": [(4,)],
+    "how long does halo take on average": [(1.5,)],
+    "average iteration time": [(4,)],
+    "top 2 regions by time in phase halo": [("halo", 4), ("MPI_Send", 2)],
+    "top 2 regions by time in MPI_Send": [("MPI_Send", 2)],
+    "how much time was spent in MPI": [(2,)],
+    "how much energy did halo and solve use": [(2400,)],
+    "which variable has the highest latency": [("b", 14)],
+    "SELECT mean(temp) WHERE temp > 60": [(63,)],
+    "SELECT max(time) - min(time), count(*)": [(10, 6)],
     "average energy per iteration": [(1200,)],
 }
 

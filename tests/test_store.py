@@ -179,3 +179,19 @@ def test_info_lists_what_the_store_holds(ingest, write):
     assert (rows["metric", "power"]["count"], rows["metric", "power"]["start"]) == (3, "2026-02-25T06:13:20Z")
     assert rows["quality", "repaired"]["count"] == 1
     assert ("node", "n1") in rows
+
+
+def test_a_power_log_that_came_with_one_run_serves_the_next(ingest, run, write):
+    power = meter(write, "m.csv", range(31), 100)
+    store = ingest(run, power, run="a")
+    hpcperf.ingest(store, write("b.json", trace(0, ("main", 20, 5))), power, run="b")
+    assert "m.csv" in hpcperf.remove(store, run="a").notes[0]
+    assert answers(store, "SELECT sum(energy) GROUP BY run") == [("b", 500), ("(idle)", 2500)]
+
+
+def test_start_moves_the_sources_of_a_run_together(ingest, write):
+    spans = write("t.csv", "start (s),end (s),rank,region\n100,110,0,a\n110,120,0,b\n")
+    power = write("m.csv", "time (s),energy (J)\n95,0\n110,150\n125,450\n")
+    options = {"run": "r", "start": "2026-03-02 10:00"}
+    for store in (ingest(spans, power, **options), hpcperf.ingest(ingest(spans, **options), power, **options)):
+        assert answers(store, "SELECT sum(energy) WHERE region IS NOT NULL GROUP BY region") == [("a", 100), ("b", 200)]

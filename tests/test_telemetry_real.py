@@ -178,7 +178,7 @@ def test_kepler(shared_data, ingest):
     parts = row(store, "SELECT sum(energy)", meter="package,memory,device")
     assert parts == close([joules["package"] + joules["dram"] + joules["gpu"]])
     containers = by(store, "SELECT sum(energy) GROUP BY container_name")
-    assert sum(containers.values()) == close(row(store, "SELECT sum(kepler_container_joules_total)")[0])
+    assert np.nansum(list(containers.values())) == close(row(store, "SELECT sum(kepler_container_joules_total)")[0])
 
 
 def test_nvidia_smi(shared_data, ingest):

@@ -39,7 +39,7 @@ def _lazy(tasks: list[Callable[[], Array]], chunks: tuple[tuple[int, ...], ...],
     return da.Array(graph, name, chunks, meta=np.empty([0] * len(chunks), dtype))
 
 
-def grid_array(grid: Grid, step: str | dt.timedelta | None) -> xr.DataArray:
+def grid_array(grid: Grid, step: str | float | dt.timedelta | None) -> xr.DataArray:
     shape = [len(values) for values in grid.coordinates.values()]
     length = grid.step_for(_DEFAULT_BINS * int(np.prod(shape))) if step is None else parse_duration(step)
     if length <= 0 or grid.length(length) > MAX_BINS:
@@ -175,7 +175,7 @@ def _read_column(run: Run, entry: RunTable, first: int, last: int, name: str, dt
 
 
 def _series_dataset(series: list[Series]) -> xr.Dataset:
-    """Readings as they were imported, by row, and what each series is, by `series_id`."""
+    """Readings as they were imported, each with the keys, unit and kind of its series."""
     if not series:
         raise HpcperfError("The store holds no series.")
     blocks = [
@@ -193,14 +193,14 @@ def _series_dataset(series: list[Series]) -> xr.Dataset:
         )
         for name, dtype in (("time", time), ("value", "float64"))
     }
-    ids: list[Callable[[], Array]] = [
-        partial(np.full, size, entry[0]) for entry, size in zip(blocks, sizes, strict=True)
-    ]
-    variables["series"] = "row", _lazy(ids, (sizes,), np.int64)
     described = [one.keys() | {"unit": one.metric.unit, "kind": str(one.metric.kind)} for one in series]
     for key in dict.fromkeys(key for entry in described for key in entry if key not in variables):
-        variables[key] = "series_id", np.array([entry.get(key, NONE) for entry in described], object)
-    return xr.Dataset(variables, {"series_id": np.arange(len(series))})
+        values = (described[index].get(key, NONE) for index, _, _ in blocks)
+        tasks: list[Callable[[], Array]] = [
+            partial(np.full, size, value, object) for size, value in zip(sizes, values, strict=True)
+        ]
+        variables[key] = "row", _lazy(tasks, (sizes,), object)
+    return xr.Dataset(variables)
 
 
 def _read_readings(table: Any, block: int, name: str, dtype: str) -> Array:

@@ -116,11 +116,12 @@ def remove(store: StorePath, *, run: str | None = None, source: str | os.PathLik
 
     from hpcperf.importer.removal import remove_sources
 
-    removed = remove_sources(_root(store), run, source)
+    removed, kept = remove_sources(_root(store), run, source)
     if isinstance(store, Store):
         store.refresh()
     return Result(
-        pd.DataFrame({"removed": [info.name for info in removed], "format": [info.format for info in removed]})
+        pd.DataFrame({"removed": [info.name for info in removed], "format": [info.format for info in removed]}),
+        notes=[f"Kept {info.name}, which other runs or jobs may use. --source removes it." for info in kept],
     )
 
 

@@ -59,7 +59,7 @@ class Store:
             Add the plan and the chunks read to the notes. They are always in `Result.plan`.
         """
         from hpcperf.query.answer import answer
-        from hpcperf.query.english import Compiler
+        from hpcperf.query.english import compile_english
         from hpcperf.query.parser import parse
 
         if attribution not in ("auto", "share"):
@@ -70,18 +70,19 @@ class Store:
         if re.match(r"\s*select\b", question, re.IGNORECASE):
             query = parse(question)
         else:
-            query, notes = Compiler(self._catalog).compile(question)
+            query, notes = compile_english(self._catalog, question)
             notes = [f"The question was read as: {query}", *notes]
         result = answer(self._catalog, query, meter)
         plan = [f"Plan: {line}" for line in result.plan.splitlines()] if explain else []
         return replace(result, notes=notes + result.notes + plan)
 
     def cube(
-        self, measure: str = "duration", *, step: str | dt.timedelta | None = None, run: str | None = None,
-        aggregate: str = "sum",
+        self, measure: str = "duration", *, step: str | float | dt.timedelta | None = None, run: str | None = None,
+        aggregate: str | None = None,
     ) -> "xr.DataArray":  # fmt: skip
         """A measure of one run by `rank` (with its `node`), `phase` and `time`, as a lazy array.
 
+        A cell holds the sum of an amount or the mean of a gauge, unless `aggregate` names another.
         `time` is the start of each bin: UTC, or seconds from the start of a run that has no wall clock. With no
         `step`, there are at most 2,000 bins.
         """
@@ -91,7 +92,7 @@ class Store:
         return grid_array(run_grid(self._catalog, self._run(run), measure, aggregate), step)
 
     def series(
-        self, metric: str, *, step: str | dt.timedelta | None = None, run: str | None = None,
+        self, metric: str, *, step: str | float | dt.timedelta | None = None, run: str | None = None,
         aggregate: str | None = None,
     ) -> "xr.DataArray":  # fmt: skip
         """A metric by `node` and `time`, as a lazy array; over one run if `run` names it.

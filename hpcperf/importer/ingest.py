@@ -50,7 +50,8 @@ def import_sources(root: Path, paths: list[Any], options: Options, site: Site | 
     companions = {
         segment.manifest.run
         for segment, index, source in catalog.sources
-        if source.path in repeated or (segment.name, index) in manifest.removes
+        if (source.path in repeated or (segment.name, index) in manifest.removes)
+        and not segment.manifest.is_beside_run(index)
     } - {None}
     with staging(root) as folder:
         staged = folder.absolute() / "segment"
@@ -141,7 +142,7 @@ def _settle(manifest: Manifest, options: Options, remaining: Catalog) -> None:
     if options.node:
         settle.assign_node(manifest, options.node)
     if options.start:
-        settle.anchor_clocks(manifest, options)
+        settle.anchor_clocks(manifest, options, remaining.runs.get(manifest.run or ""))
     settle.settle_metrics(manifest)
 
 

@@ -8,17 +8,23 @@ from pathlib import Path
 from hpcperf.model.errors import HpcperfError, nearest
 from hpcperf.store.catalog import Catalog
 from hpcperf.store.manifest import SourceInfo
-from hpcperf.store.segments import commit, new_manifest, staging
+from hpcperf.store.segments import Segment, commit, new_manifest, staging
 
 
-def remove_sources(root: Path, run: str | None, source: str | os.PathLike[str] | None) -> list[SourceInfo]:
-    """Remove what was imported under a run's name, or from a file, directory or glob. Gives what was removed."""
+def remove_sources(
+    root: Path, run: str | None, source: str | os.PathLike[str] | None
+) -> tuple[list[SourceInfo], list[SourceInfo]]:
+    """Remove what was imported under a run's name, or from a path. Gives what went, and what stayed."""
     if (run is None) == (source is None):
         raise HpcperfError("Say what to remove with either --run NAME or --source PATH.")
     catalog = Catalog.open(root)
+    kept: list[tuple[Segment, int, SourceInfo]] = []
     if run is not None:
         catalog.run(run)
         doomed = [entry for entry in catalog.sources if entry[0].manifest.run == run]
+        if len(catalog.runs) > 1 or catalog.jobs.parts:  # they may rely on a log that came with this run
+            kept = [entry for entry in doomed if entry[0].manifest.is_beside_run(entry[1])]
+            doomed = [entry for entry in doomed if entry not in kept]
     else:
         given = os.fspath(source or "")
         doomed = [entry for entry in catalog.sources if given and _comes_from(entry[2], given)]
@@ -31,7 +37,7 @@ def remove_sources(root: Path, run: str | None, source: str | os.PathLike[str] |
     manifest.removes = [(segment.name, index) for segment, index, _ in doomed]
     with staging(root) as folder:
         commit(root, folder / "segment", uuid.uuid4().hex[:16], manifest)
-    return [info for _, _, info in doomed]
+    return [info for _, _, info in doomed], [info for _, _, info in kept]
 
 
 def _comes_from(source: SourceInfo, given: str) -> bool:

@@ -19,30 +19,46 @@ from hpcperf.store.tables import ChunkReader
 
 #: A file of the same content under another path is a source of its own if one of these tells it apart.
 _PLACING_OPTIONS = ("run", "node", "start")
+#: These say nothing about a sensor log or a job log that is on the wall clock.
+_OPTIONS_OF_RUNS = ("run", "phase", "set", "start")
 
 
 def drop_repeats(catalog: Catalog, inputs: list[Input], options: dict[str, Any], notes: list[str]) -> list[Input]:
     """The inputs that the store does not hold yet."""
-    held: dict[str, list[tuple[str, dict[str, Any]]]] = {}
-    for segment, _, source in catalog.sources:
-        # Naming the run that was named by default changes nothing.
-        named = {"run": segment.manifest.run} if "run" in options else {}
-        stored = {key: value for key, value in segment.manifest.options.items() if key != "run"} | named
-        held.setdefault(source.sha256, []).append((source.path, stored))
+    held: dict[str, list[tuple[Manifest, int]]] = {}
+    for segment, index, source in catalog.sources:
+        held.setdefault(source.sha256, []).append((segment.manifest, index))
+    zones = {source.path: segment.manifest.options.get("tz") for segment, _, source in catalog.sources if source.path}
     fresh: list[Input] = []
     repeated: list[Input] = []
     for entry in inputs:
-        earlier = [old for path, old in held.get(entry.info.sha256, []) if _is_same(path, old, entry, options)]
-        if earlier and options not in earlier:
-            changed = sorted(key for key in earlier[0] | options if earlier[0].get(key) != options.get(key))
+        earlier = [_changes(manifest, index, entry, options) for manifest, index in held.get(entry.info.sha256, [])]
+        changes = [changed for changed in earlier if changed is not None]
+        # A log that has grown would otherwise be held twice, some hours apart.
+        if not changes and zones.get(entry.info.path, options.get("tz")) != options.get("tz"):
+            changes = [["tz"]]
+        if changes and all(changes):
             raise HpcperfError(
                 f"{entry.source.name} is already in the store, imported with another "
-                f"{listing(f'--{key}' for key in changed)}. Add --replace to import it anew."
+                f"{listing(f'--{key}' for key in changes[0])}. Add --replace to import it anew."
             )
-        (repeated if earlier else fresh).append(entry)
+        (repeated if changes else fresh).append(entry)
     if repeated:
         notes.append(f"Already imported: {listing(entry.source.name for entry in repeated)}.")
     return fresh
+
+
+def _changes(manifest: Manifest, index: int, entry: Input, options: dict[str, Any]) -> list[str] | None:
+    """The options that differ from an earlier import's of the same content; None if that was another source."""
+    # Naming the run that was named by default changes nothing.
+    stored = manifest.options | {"run": manifest.run if "run" in options else None}
+    ignored = _OPTIONS_OF_RUNS if manifest.stands_alone(index) else ()
+    stored, options = (
+        {key: value for key, value in given.items() if key not in ignored} for given in (stored, options)
+    )
+    if not _is_same(manifest.sources[index].path, stored, entry, options):
+        return None
+    return sorted(key for key in stored | options if stored.get(key) != options.get(key))
 
 
 def _is_same(path: str, stored: dict[str, Any], entry: Input, options: dict[str, Any]) -> bool:

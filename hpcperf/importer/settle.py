@@ -53,8 +53,8 @@ def assign_node(manifest: Manifest, node: str) -> None:
             entry.node = node
 
 
-def anchor_clocks(manifest: Manifest, options: Options) -> None:
-    """Put relative clocks on the wall clock with `--start`. The traces move together; each table moves alone."""
+def anchor_clocks(manifest: Manifest, options: Options, existing: Run | None) -> None:
+    """Put relative clocks on the wall clock with `--start`. The sources of one run move together."""
     start = parse_stamp(options.start or "", options.zone)
     groups: dict[int, list[PartInfo]] = {}
     for part in manifest.parts:
@@ -64,16 +64,22 @@ def anchor_clocks(manifest: Manifest, options: Options) -> None:
                 "Give it with --column 'NAME=time[s]' (or start[s] and end[s])."
             )
         if part.clock == Clock.RELATIVE:
-            groups.setdefault(-1 if part.is_trace else part.source, []).append(part)
+            groups.setdefault(-1 if manifest.run else part.source, []).append(part)
     if not groups:
         manifest.parts[0].notes.append(Note("assumed", "--start was not used: the sources have a wall clock"))
     for parts in groups.values():
-        first, last = _extent(parts)
+        first, last = _extent([part for part in parts if part.is_trace] or parts)
         # A clock that reads far more than the recording lasts began at boot, not with the recording.
         from_first = first > max(last - first, 60 * SECOND)
+        earlier = (
+            part.info.shift
+            for part in (existing.parts if existing else ())
+            if part.segment.manifest.options.get("start") == options.start
+        )
+        shift = next(filter(None, earlier), start - first * from_first)
         for part in parts:
-            part.clock, part.shift = Clock.UTC, start - first * from_first
-        anchored = "first stamp" if from_first else "time 0"
+            part.clock, part.shift = Clock.UTC, shift
+        anchored = "first stamp" if shift == start - first else f"time {(start - shift) / SECOND:g} s"
         parts[0].notes.append(Note("assumed", f"--start put the source's {anchored} at {format_stamp(start)}"))
 
 

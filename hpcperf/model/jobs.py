@@ -26,3 +26,8 @@ NUMBERS = {
 CPUS_BY_NODE = "cpus_by_node"
 #: Tells apart the runs of a job that was started more than once under one id and submit time. int64.
 ATTEMPT = "attempt"
+#: A question may ask for any of these, whether or not a job of the log is in it.
+STATES = (
+    *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "BOOT_FAIL"),
+    *("DEADLINE", "REQUEUED", "SUSPENDED", "RUNNING", "PENDING"),
+)

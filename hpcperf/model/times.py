@@ -28,13 +28,17 @@ def nanoseconds_per(unit: str) -> int:
     return round(known.factor * SECOND)
 
 
-def parse_duration(text: str | dt.timedelta) -> int:
+def parse_duration(text: str | float | dt.timedelta) -> int:
+    """Nanoseconds of a text such as 10min, or of a number of seconds."""
+    text = f"{text}s" if isinstance(text, int | float) else text
     if isinstance(text, dt.timedelta):
         return text // dt.timedelta(microseconds=1) * 1000
     match = re.fullmatch(r"\s*(\d+\.?\d*(?:[eE][-+]?\d{1,2})?|\.\d+)\s*([^\W\d]+)\s*", str(text))
     if not match:
         raise HpcperfError(f"{text!r} is not a duration. Write a number and a unit, such as 2.5s or 10min.")
-    length = round(Decimal(match[1]) * nanoseconds_per("min" if match[2] == "m" else match[2]))
+    is_weeks = match[2] in ("w", "week", "weeks")
+    unit = 7 * nanoseconds_per("d") if is_weeks else nanoseconds_per("min" if match[2] == "m" else match[2])
+    length = round(Decimal(match[1]) * unit)
     if length > -EARLIEST:
         raise HpcperfError(f"The duration {text} is longer than the limit of 146 years.")
     return length

@@ -1,17 +1,20 @@
 """Evaluates each aggregate on its own shape, and joins the results on their keys."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.jobs import MOMENTS
 from hpcperf.model.shapes import MISSING, Array, as_floats
+from hpcperf.model.times import SECOND
 from hpcperf.model.units import BASE_UNITS
 from hpcperf.query.binding import aggregates_in
+from hpcperf.query.calendar import MONTH, follows_calendar
 from hpcperf.query.conditions import evaluate
 from hpcperf.query.grouped import MOMENT, Grouped, empty, finish, of_values
-from hpcperf.query.job_tables import aggregate_jobs
+from hpcperf.query.job_tables import PLACE_KEYS, aggregate_jobs
 from hpcperf.query.reduction import Reduction
 from hpcperf.query.rows import JOB
 from hpcperf.query.scope import Scope
@@ -19,7 +22,17 @@ from hpcperf.query.series_aggregates import aggregate_series
 from hpcperf.query.syntax import Arithmetic, Call, Duration, Literal, Name, Node
 from hpcperf.query.table_aggregates import aggregate_tables
 from hpcperf.query.values import Column, encode, group_keys, is_unattributed, join_keys
-from hpcperf.query.vocabulary import POINT_SHAPES, PUE_PARTS, RECORD_SHAPES, Measure, find_measure, has_metric
+from hpcperf.query.vocabulary import (
+    ATTRIBUTED,
+    POINT_SHAPES,
+    PUE_PARTS,
+    RECORD_SHAPES,
+    Measure,
+    all_measures,
+    find_measure,
+    has_metric,
+    record_columns,
+)
 
 _LINEAR = ("sum", "inclusive", "integral", "increase")
 _QUOTIENTS = {("J", "s"): "W", ("J", "W"): "s"}
@@ -35,6 +48,8 @@ class Joined:
     units: dict[Node, str]
 
     def lookup(self, node: Node) -> Column | None:
+        if isinstance(node, Arithmetic) and MOMENT in map(self.unit, (node.left, node.right)):
+            return self.values(node)
         return encode(self.columns[node]) if node in self.columns else None
 
     def take(self, rows: Array) -> "Joined":
@@ -44,6 +59,9 @@ class Joined:
         if expression in self.columns:
             return self.columns[expression]
         self.unit(expression)
+        if isinstance(expression, Arithmetic) and MOMENT in map(self.unit, (expression.left, expression.right)):
+            later, earlier = self.values(expression.left), self.values(expression.right)
+            return np.where(is_unattributed(later) | is_unattributed(earlier), np.nan, (later - earlier) / SECOND)
         if (values := evaluate(expression, self.lookup)) is None:
             raise HpcperfError(f"{expression} is neither an aggregate nor a key of GROUP BY.")
         return np.array(np.broadcast_to(values, self.size), object if isinstance(values, str) else None)
@@ -52,8 +70,10 @@ class Joined:
         if expression in self.units or not isinstance(expression, Arithmetic):
             return self.units.get(expression, "s" * isinstance(expression, Duration))
         left, right = self.unit(expression.left), self.unit(expression.right)
+        if left == right == MOMENT and expression.operator == "-":
+            return "s"
         if MOMENT in (left, right):
-            raise HpcperfError(f"{expression}: times take no arithmetic. The length of a span is sum(elapsed).")
+            raise HpcperfError(f"{expression}: a time can only be subtracted from another.")
         if expression.operator in "+-":
             if left and right and left != right:
                 raise HpcperfError(f"{expression} mixes {left} and {right}.")
@@ -70,8 +90,11 @@ def reduction_for(scope: Scope, keys: tuple[Node, ...]) -> Reduction:
     names = [key.text if isinstance(key, Name) else "time" for key in keys]
     if len(steps) + sum(isinstance(key, Name) for key in keys) < len(keys) or names.count("time") > 1:
         raise HpcperfError("GROUP BY and PER take keys, such as phase or rank, and at most one time(...).")
-    step = steps[0].nanoseconds if steps and isinstance(steps[0], Duration) else None
-    return Reduction(tuple(names), scope.where, step)
+    step = (steps[0].nanoseconds if isinstance(steps[0], Duration) else MONTH) if steps else None
+    zone = scope.zone if step and scope.zone and follows_calendar(step, scope.zone) else None
+    if zone and zone != "UTC":
+        scope.note(f"Bins begin at midnight in {zone}; their times are shown in UTC.")
+    return Reduction(tuple(names), scope.where, step, zone=zone)
 
 
 def join(scope: Scope, calls: list[Call], keys: tuple[Node, ...]) -> Joined:
@@ -84,6 +107,7 @@ def join(scope: Scope, calls: list[Call], keys: tuple[Node, ...]) -> Joined:
     size = len(first) if keys else 1
     columns: dict[Node, Array] = {key: values[first] for key, values in zip(keys, stacked, strict=True)}
     moments = ("time", *(MOMENTS if scope.catalog.jobs.parts or scope.source == "steps" else ()))
+    scope.wall_clocks |= {True for key in keys if str(key) in moments[1:]}
     units: dict[Node, str] = {key: MOMENT for key in keys if str(key) in moments or isinstance(key, Call)}
     for (call, result), rows in zip(results.items(), np.split(groups, np.cumsum(sizes)[:-1]), strict=False):
         absent = 0 if result.counts else np.nan if result.values.dtype.kind == "f" else MISSING
@@ -95,6 +119,9 @@ def join(scope: Scope, calls: list[Call], keys: tuple[Node, ...]) -> Joined:
 def measure_of(scope: Scope, argument: Name) -> Measure:
     if argument.text != "*":
         return find_measure(scope, argument.text)
+    if scope.source is None and any(run.has("samples") for run in scope.runs()) and not scope.catalog.jobs.parts:
+        scope.note("count(*) counts samples.")
+        return find_measure(scope, "samples")
     if scope.source not in POINT_SHAPES:
         raise HpcperfError(
             "count(*) needs FROM jobs, steps, samples or messages. Calls are sum(calls), and readings count(METRIC)."
@@ -105,12 +132,11 @@ def measure_of(scope: Scope, argument: Name) -> Measure:
 def aggregate(scope: Scope, call: Call, keys: tuple[Node, ...]) -> Grouped:
     argument, reduction = call.arguments[0], reduction_for(scope, keys)
     if call.distinct:
-        if not scope.source and str(argument) in scope.catalog.jobs.names:
-            scope = replace(scope, source="jobs")
-        inner = Call("count", (Name("*"),)) if scope.source else Call("sum", (Name("duration"),))
-        return _nested(scope, Call("count", (inner,), per=(argument,)), keys)
+        return _distinct(scope, argument, keys)
     if call.per:
         return _nested(scope, call, keys)
+    if is_of_jobs(scope, argument, reduction.names):
+        scope = replace(scope, source="jobs")
     if scope.source in RECORD_SHAPES:
         return aggregate_jobs(scope, call, reduction)
     if call.function == "rise" and isinstance(argument, Name):
@@ -123,6 +149,35 @@ def aggregate(scope: Scope, call: Call, keys: tuple[Node, ...]) -> Grouped:
         raise HpcperfError(f"{call}: only count takes *.")
     measure = measure_of(scope, argument)
     return (aggregate_tables if measure.tables else aggregate_series)(scope, call, measure, reduction)
+
+
+def is_of_jobs(scope: Scope, measure: Node, keys: set[str]) -> bool:
+    """Whether a measure with no FROM is a column of the job log. `elapsed` is, if the question is about jobs alone."""
+    catalog, names = scope.catalog, {name.casefold() for name in measure.names()}
+    if scope.source or not catalog.jobs.parts or not names:
+        return False
+    columns = {name.casefold() for name in record_columns(catalog.jobs)} - set(ATTRIBUTED)
+    is_about_jobs = not catalog.runs or (keys & set(catalog.jobs.names) and keys <= {"time", *catalog.jobs.names})
+    elsewhere = {name.casefold() for name in all_measures(catalog)} - ({"elapsed"} if is_about_jobs else set())
+    return names <= columns and not names & elsewhere
+
+
+def _distinct(scope: Scope, key: Node, keys: tuple[Node, ...]) -> Grouped:
+    """The values of a key that have jobs, time or readings, whichever the question is about."""
+    catalog, named = scope.catalog, reduction_for(scope, (*keys, key)).names
+    of_jobs = catalog.jobs.parts and named <= {*catalog.jobs.names, *PLACE_KEYS}
+    inner: Node = Call("count", (Name("*"),))
+    if not scope.source and of_jobs and (named & set(catalog.jobs.names) or not catalog.series):
+        scope = replace(scope, source="jobs")
+    elif not scope.source:
+        metrics = sorted({series.metric.name for series in catalog.series if named <= {*series.keys(), "time"}})
+        counts: list[Node] = [Call("count", (Name(metric),)) for metric in metrics]
+        if any(run.has("states") or run.has("profiles") for run in catalog.runs.values()) and (
+            not counts or named - set(PLACE_KEYS)
+        ):
+            counts = [Call("sum", (Name("duration"),))]
+        inner = reduce(lambda a, b: Arithmetic("+", a, b), counts or [Call("sum", (Name("samples"),))])
+    return _nested(scope, Call("count", (inner,), per=(key,)), keys)
 
 
 def _nested(scope: Scope, call: Call, keys: tuple[Node, ...]) -> Grouped:
@@ -165,7 +220,8 @@ def _rise(scope: Scope, call: Call, keys: tuple[Node, ...]) -> Grouped:
     """The mean during a job or run less the mean before it, for each sensor; and then the mean of those."""
     named = {name for node in (*keys, scope.where) if node for name in node.names()}
     is_of_run = not scope.catalog.jobs.parts or "run" in named
-    labels = set().union(*(series.keys() for series in find_measure(scope, call.arguments[0].names().pop()).series))
+    measure = find_measure(scope, call.arguments[0].names().pop())
+    labels = {"node"} if measure.metered else set().union(*(series.keys() for series in measure.series))
     per = (*map(Name, sorted(labels - {"rank", "thread"})), Name("run" if is_of_run else JOB))
     difference = Arithmetic("-", Call("mean", call.arguments), Call("baseline", call.arguments))
     inner = join(scope, aggregates_in(difference), tuple(dict.fromkeys((*keys, *per))))

@@ -9,7 +9,7 @@ from hpcperf.model.notes import merge_notes
 from hpcperf.model.result import Result
 from hpcperf.model.shapes import UNATTRIBUTED
 from hpcperf.model.site import TOPOLOGY_KEYS
-from hpcperf.query.aggregates import Joined, join, measure_of
+from hpcperf.query.aggregates import Joined, is_of_jobs, join, measure_of
 from hpcperf.query.binding import Binder, aggregates_in, is_aggregate
 from hpcperf.query.conditions import truth
 from hpcperf.query.grouped import MOMENT
@@ -26,7 +26,7 @@ from hpcperf.store.catalog import Catalog
 def answer(catalog: Catalog, query: Query, meter: str | None = None) -> Result:
     if not catalog.parts:
         raise HpcperfError(f"{catalog.root} holds no data. Import some with: hpcperf ingest STORE PATH...")
-    scope = Scope(catalog, source=query.source, meter=meter)
+    scope = Scope(catalog, source=query.source, meter=meter, zone=catalog.zone)
     bound = Binder(catalog, scope.notes).query(query)
     scope.where = bound.where
     scope.by_metric = any(str(key) in ("metric", "sensor") for key in bound.group_by)
@@ -130,6 +130,8 @@ def _would_blend_runs(scope: Scope, query: Query, calls: list[Call]) -> bool:
             return call.arguments[0] != RUN and str(call.arguments[0]) not in scope.catalog.jobs.names
         if "pue" in map(str.casefold, call.arguments[0].names()):
             return bool(named & of_contexts)
+        if is_of_jobs(scope, call.arguments[0], named):
+            return False
         measures = [measure_of(scope, Name(name)) for name in call.arguments[0].names()]
         return any(
             m.tables or named & of_contexts or (m.series and all(series.run for series in m.series)) for m in measures

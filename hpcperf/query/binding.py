@@ -9,7 +9,20 @@ from hpcperf.model.errors import HpcperfError, listing, nearest
 from hpcperf.model.jobs import MOMENTS
 from hpcperf.model.shapes import UNATTRIBUTED, natural_order
 from hpcperf.model.times import EARLIEST_UNIX_TIME, LATEST, SECOND, Clock, parse_duration, parse_stamp, parse_zone
-from hpcperf.query.syntax import Call, Duration, Literal, Logic, Name, Node, Order, Query, Stamp, Test
+from hpcperf.query.syntax import (
+    Call,
+    Duration,
+    Literal,
+    Logic,
+    Name,
+    Node,
+    Order,
+    Query,
+    Stamp,
+    Test,
+    conjunction,
+    conjuncts,
+)
 from hpcperf.query.vocabulary import POINT_SHAPES, RECORD_SHAPES, all_keys, all_measures, values_of
 from hpcperf.store.catalog import Catalog
 
@@ -30,6 +43,18 @@ def aggregates_in(node: Node) -> list[Call]:
     if isinstance(node, Call) and is_aggregate(node):
         return [node]
     return [call for child in node.children() for call in aggregates_in(child)]
+
+
+def _from_the_start(where: Node) -> Node | None:
+    """`time < 5s` is the first five seconds, and not all that came before, unless a bound says otherwise."""
+    tests = [node for node in where.walk() if isinstance(node, Test) and node.subject == Name("time")]
+    bounds = [operand for test in tests for operand in test.operands]
+    is_open = any(test.operator in ("<", "<=") for test in tests) and not any(
+        isinstance(term, Test) and term in tests and term.operator in (">", ">=") for term in conjuncts(where)
+    )
+    if is_open and all(isinstance(bound, Duration) and bound.nanoseconds > 0 for bound in bounds):
+        return conjunction([where, Test(">=", Name("time"), (Duration(0),))])
+    return conjunction([where])
 
 
 class Binder:
@@ -62,7 +87,7 @@ class Binder:
         return replace(
             query,
             outputs=tuple(replace(output, expression=self.expression(output.expression)) for output in query.outputs),
-            where=query.where and self.expression(query.where),
+            where=query.where and _from_the_start(self.expression(query.where)),
             group_by=tuple(map(term, query.group_by)),
             having=query.having and self.expression(expand(query.having)),
             order_by=tuple(Order(term(order.expression), order.descending) for order in query.order_by),
@@ -82,6 +107,16 @@ class Binder:
 
     def key(self, name: str) -> str:
         folded = name.casefold()
+        if (
+            folded == "iteration"
+            and not any(
+                "iteration" in map(str.casefold, table.columns)
+                for part in self._catalog.parts
+                for table in part.info.tables.values()
+            )
+            and not any("iteration" in series.labels for series in self._catalog.series)
+        ):
+            self._notes.append("Nothing in the store marks iterations, so all of it is in the iteration (none).")
         for known in (self._keys, measures := all_measures(self._catalog) if name not in self._keys else set()):
             matches = [key for key in sorted(known) if key.casefold() == folded]
             if matches:
@@ -93,13 +128,15 @@ class Binder:
     def _call(self, call: Call) -> Call:
         if call.function == "time":
             step = call.arguments[0]
+            if call.arguments == (Literal("month"),):
+                return call
             step = (
                 Duration(parse_duration(step.value))
                 if isinstance(step, Literal) and isinstance(step.value, str)
                 else step
             )
             if len(call.arguments) > 1 or not isinstance(step, Duration) or step.nanoseconds <= 0:
-                raise HpcperfError(f"{call}: a bin of time takes one positive duration, as in time(10s).")
+                raise HpcperfError(f"{call}: a bin of time takes one positive duration, as in time(10s), or 1mo.")
             return Call("time", (step,))
         if call.function not in AGGREGATES:
             raise HpcperfError(f"There is no aggregate {call.function!r}. {nearest(call.function, AGGREGATES)}")
@@ -126,14 +163,14 @@ class Binder:
         argument = self.expression(argument) if call.per or call.distinct else argument
         return replace(call, arguments=(argument, *call.arguments[1:]), per=tuple(map(self.expression, call.per)))
 
-    def _test(self, test: Test, strict: bool) -> Test:
+    def _test(self, test: Test, strict: bool) -> Node:
         if not isinstance(test.subject, Name):
             return test
         key = test.subject.text
         if key == "time":
             if test.operator in ("LIKE", "IS NULL"):
                 raise HpcperfError(f"{test}: a time is compared with <, >, = or BETWEEN.")
-            return replace(test, operands=tuple(map(self._moment, test.operands)))
+            return self._time_test(test)
         if key in MOMENTS and self._catalog.jobs.parts + self._catalog.steps.parts and test.operator != "LIKE":
             operands = tuple(self._moment(o) if isinstance(o, Literal | Duration) else o for o in test.operands)
             if any(isinstance(operand, Duration) for operand in operands):
@@ -141,6 +178,9 @@ class Binder:
             return replace(test, operands=operands)
         if key == "node":
             test = replace(test, operands=tuple(map(self._node, test.operands)))
+        if key == "job" and test.operator in ("=", "IN"):
+            tasks = tuple(task for operand in test.operands for task in self._tasks(operand))
+            test = replace(test, operator="IN" if len(tasks) > 1 else test.operator, operands=tasks)
         literals = [operand.value for operand in test.operands if isinstance(operand, Literal)]
         if test.operator in ("=", "!=", "IN") and literals and (known := values_of(self._catalog, key)) is not None:
             # A number is looked for as it is written first, since job 7 need not be compared with every other id.
@@ -160,6 +200,26 @@ class Binder:
                     raise HpcperfError(message)
                 self._notes.append(message)
         return test
+
+    def _time_test(self, test: Test) -> Node:
+        """A date alone stands for its whole day."""
+        first = test.operands[0]
+        is_date = isinstance(first, Literal) and re.fullmatch(r"\d{4}-\d\d-\d\d", str(first.value))
+        moments = tuple(map(self._moment, test.operands))
+        if not isinstance(first, Literal) or not is_date or test.operator not in ("=", "!=", "<=", ">"):
+            return replace(test, operands=moments)
+        next_day = self._moment(Literal(str(dt.date.fromisoformat(str(first.value)) + dt.timedelta(days=1))))
+        before, after = (Test(operator, test.subject, (next_day,)) for operator in ("<", ">="))
+        within = Logic("AND", (Test(">=", test.subject, moments), before))
+        return {"=": within, "!=": Logic("NOT", (within,)), "<=": before, ">": after}[test.operator]
+
+    def _tasks(self, operand: Node) -> list[Node]:
+        """The id of an array stands for its tasks."""
+        jobs = self._catalog.jobs
+        ids = jobs.labels("job").tolist() if jobs.parts and isinstance(operand, Literal) else []
+        name = str(getattr(operand, "value", ""))
+        tasks: list[Node] = [Literal(job) for job in ids if job.startswith((f"{name}_", f"{name}+"))]
+        return tasks if tasks and name not in ids else [operand]
 
     def _node(self, operand: Node) -> Node:
         if isinstance(operand, Literal) and isinstance(operand.value, str):
@@ -213,11 +273,15 @@ class Binder:
             for shape, t in p.tables.items()
             if t.clock == Clock.UTC and p.is_timed(shape)
         ]
-        if not tables:
+        times = [int(edge) for table in tables for edge in (table.first.min(), table.last.max())]
+        if not times and self._catalog.jobs.parts:
+            ran = self._catalog.allocations
+            times = [*ran.start[ran.ran].tolist(), *ran.end[ran.ran].tolist()]
+        if not times:
             raise HpcperfError(
                 f"Nothing in the store has a wall clock, so {text} means nothing. Give an offset such as 2.5s."
             )
-        first, last = min(int(t.first.min()) for t in tables), max(int(t.last.max()) for t in tables)
+        first, last = min(times), max(times)
         zone = parse_zone(self._catalog.zone)
         days = [dt.datetime.fromtimestamp(time // SECOND, zone).date() for time in (first, max(first, last - 1))]
         if days[0] != days[1]:

@@ -125,7 +125,8 @@ def _compare_values(name: str, value: Any, other: Any) -> bool:
         if name in ("=", "!="):
             return bool(_COMPARISONS[name](value, other))
         return value not in UNATTRIBUTED and bool(_COMPARISONS[name](natural_order(value), natural_order(other)))
-    value, other = _number(value), _number(other)
+    is_task = isinstance(value, str) and name not in ("=", "!=") and re.fullmatch(r"(\d+)[_+]\d+", value)
+    value, other = _number(is_task[1] if is_task else value), _number(other)  # 11_2 is ordered as job 11
     return name == "!=" if value is None or other is None else bool(_COMPARISONS[name](value, other))
 
 

@@ -43,7 +43,7 @@ def note_coverage(scope: Scope, measure: str, signals: list[Signal], partial: Pa
             f"Coverage of {measure} is {min(100 * fraction, 99.99):.4g} % of the time in question. The rest lies in "
             f"gaps or outside the readings, and is left out{by_row}."
             if fraction > 1e-15
-            else f"Coverage of {measure} is 0 %: no two readings span the time in question. Check --tz and --start."
+            else f"Coverage of {measure} is 0 %: no readings span that time. If they should, check --tz and --start."
         )
     named = rows & ~np.any([is_unattributed(key) for key in partial.keys], axis=0) if partial.keys else rows
     if np.any(named & (brief > wanted / 2)):

@@ -151,11 +151,16 @@ def _coarsen(arrays: dict[str, Array], first: int, ratio: int) -> dict[str, Arra
     return coarse
 
 
-def run_grid(catalog: Catalog, run: Run, measure: str, function: str) -> Grid:
+def run_grid(catalog: Catalog, run: Run, measure: str, function: str | None) -> Grid:
     if run.clock in (None, Clock.ORDER) or len(run.timebases) > 1:
         raise HpcperfError(
             f"Run {run.name} has no single timeline of a known unit, so it has no cube. Ask for its totals instead."
         )
+    if function is None:
+        found = find_measure(Scope(catalog, Test("=", Name("run"), (Literal(run.name),))), measure)
+        metrics = [entry.metric for entry in found.tables if entry.metric] + [one.metric for one in found.series]
+        is_amount = found.name != "power" if found.metered else all(metric.kind.is_amount for metric in metrics)
+        function = "sum" if is_amount else "mean"
     ranks = sorted({place.rank for place in run.locations if place.rank is not None})
     phases = sorted(set(run.context_values("phase")), key=lambda phase: (phase.startswith("("), phase))
     if measure == "duration" and not np.any(
@@ -190,8 +195,9 @@ def series_grid(catalog: Catalog, name: str, function: str | None = None, run: R
     if not series:
         raise HpcperfError(f"{name} is not a series over time. Use cube() or dataset() for what a run recorded.")
     if measure.metered and not measure.factor:
-        choices = choose_it_meters(scope, measure, Reduction(("node",)))
-        series = [meter for choice in choices for meter in choice.host + choice.devices]
+        choices = choose_it_meters(scope, measure, Reduction(("node",)), measure.name == "energy")
+        places = {(meter.node, meter.timebase) for choice in choices for meter in choice.host + choice.devices}
+        series = [meter for meter in series if (meter.node, meter.timebase) in places]  # any of these may stand in
     if len({one.timebase for one in series}) > 1 and not run:
         raise HpcperfError(f"The series of {name} are on different clocks. Name a run, or anchor them with --start.")
     is_amount = measure.name != "power" if measure.metered else series[0].metric.kind.is_amount

@@ -4,7 +4,7 @@ MEASURE_WORDS = {
     word: measure
     for measure, words in {
         "duration": "time, duration, seconds, runtime, run time, exclusive time, call duration, call time",
-        "elapsed": "elapsed time, wall time, wall-clock time, wall clock time",
+        "elapsed": "elapsed, elapsed time, wall time, wall-clock time, job duration, job runtime, job run time",
         "energy": "energy, joules",
         "power": "power, watts, node power",
         "temperature": "temperature, temp",
@@ -17,7 +17,7 @@ MEASURE_WORDS = {
         "co2": "co2, carbon, carbon dioxide, emissions",
         "cost": "cost, money, energy cost",
         "pue": "pue, power usage effectiveness",
-        "cooling_energy": "cooling energy, cooling, cooling overhead",
+        "cooling_energy": "cooling energy, cooling, cooling overhead, share of cooling",
         "node_hours": "node hours, node-hours",
         "cpu_hours": "cpu hours, cpu-hours, core hours, core-hours",
         "wait": "wait, wait time, queue time",
@@ -38,7 +38,14 @@ AGGREGATE_WORDS = {
     for word in words.split(", ")
 }
 JOB_MEASURES = ("node_hours", "cpu_hours", "wait")
-STATE_WORDS = {"failed": "FAILED", "completed": "COMPLETED", "timed out": "TIMEOUT", "were cancelled": "CANCELLED"}
+STATE_WORDS = {
+    "failed": "FAILED",
+    "completed": "COMPLETED",
+    "timed out": "TIMEOUT",
+    "were cancelled": "CANCELLED",
+    "cancelled": "CANCELLED",
+}
+PERIOD_WORDS = {"hourly": "hour", "daily": "day", "weekly": "week", "monthly": "month"}
 NUMBER_WORDS = {
     word: n for n, word in enumerate(["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"], 1)
 }
@@ -51,11 +58,11 @@ _AGGREGATE = rf"(?P<aggregate>{'|'.join(AGGREGATE_WORDS)})"
 _USE = r"(?:use|consume|take|spend|draw|have|incur|cause|need|make|send|get|emit|produce)"
 _USED = (
     r"(?:use[sd]?|consume[sd]?|takes?|took|spends?|spent|draws?|drew|has|have|had|incurs?|incurred|cause[sd]?|needs?"
-    r"|needed|makes?|made|sends?|sent|gets?|got|shows?|showed|emits?|emitted)"
+    r"|needed|makes?|made|sends?|sent|gets?|got|shows?|showed|runs?|ran|emits?|emitted)"
 )
 _HAPPENED = (
     r"(?:occurs?|occurred|happened|(?:was|were|is|are)"
-    r"(?: (?:used|consumed|spent|sent|made|drawn|recorded|taken|counted|there))?)"
+    r"(?: (?:used|consumed|spent|sent|made|drawn|wasted|recorded|taken|counted|there))?)"
 )
 _RISE = r"(?:increase|rise|change|go up|grow)"
 _EXTREME = r"(?P<rank>most|least|fewest|highest|lowest|largest|smallest)"
@@ -72,12 +79,30 @@ HEADS: list[tuple[str, dict[str, str]]] = [
         r"how many calls (?:were made |were there )?(?:to|of) (?P<subject>.+?)(?: were (?:made|there))?",
         {"measure": "calls"},
     ),
+    (r"how (?:many|much) (?P<measure>bytes|messages|data) did rank (?P<receiver>\d+) receive", {}),
+    (rf"{_OPENING}(?P<aggregate>largest|smallest) message", {"measure": "bytes"}),
+    (rf"{_OPENING}(?:slowest|longest) call (?:to|of) (?P<subject>.+?)", {"measure": "duration", "aggregate": "max"}),
+    (rf"{_OPENING}{_AGGREGATE} (?P<each>iteration) (?P<measure>time|duration)", {}),
+    (r"how long (?:did|does) (?P<subject>.+?) take on average", {"measure": "duration", "aggregate": "mean"}),
+    (
+        rf"(?:which|what) {_KEY} (?:heated|warmed) up (?:the )?(?P<rank>most|least)",
+        {"measure": "temperature", "aggregate": "increase"},
+    ),
+    (rf"(?:which|what) {_KEY} {_USED} the {_EXTREME} {_MEASURE} (?P<aggregate>increase|rise)", {}),
+    (r"how many (?P<key>jobs) (?P<running>ran|were running)", {"count": "1"}),
+    (rf"(?:which|what) jobs (?P<state>{'|'.join(STATE_WORDS)})", {"list": "1"}),
+    (r"(?:which|what) jobs (?P<running>ran|were running)", {"list": "1"}),
+    (r"how many (?P<key>nodes|ranks|threads) (?:did|does) (?P<subject>.+?) (?:use|have|run on)", {"count": "1"}),
+    (r"how long (?:did|does) (?P<subject>.+?) wait in the queue", {"measure": "wait"}),
+    (rf"{_OPENING}(?P<subject>.+?)'s {_MEASURE}", {}),
+    (rf"who {_USED} the {_EXTREME} {_MEASURE}", {"key": "user"}),
     (rf"how many (?P<key>jobs) (?P<state>{'|'.join(STATE_WORDS)})", {"count": "1"}),
     (r"how many (?P<key>jobs) (?:did|does) (?P<subject>.+?) (?:run|submit|have)", {"count": "1"}),
     (r"(?:how much|what) (?:did|does) (?P<subject>.+?) cost", {"measure": "cost"}),
     (rf"(?:which|what) (?:{_LIMIT} )?{_KEY} costs? the (?P<rank>most|least)", {"measure": "cost"}),
     (
-        r"how many (?P<key>ranks|threads|nodes|iterations|regions|phases|runs|jobs|users)(?: (?:were|are) there| ran)?",
+        r"how many (?P<key>ranks|threads|nodes|iterations|regions|phases|runs|jobs|users)"
+        r"(?: (?:were|are) there| ran| started)?",
         {"count": "1"},
     ),
     (rf"how (?:much|many) {_MEASURE} (?:did|does|do) (?P<subject>.+?) {_USE}", {}),
@@ -97,7 +122,7 @@ HEADS: list[tuple[str, dict[str, str]]] = [
     ),
     (
         rf"(?:which|what) (?:{_LIMIT} )?{_KEY} (?:is|was|are|were) (?:the )?(?P<rank>slowest|fastest)",
-        {"measure": "duration"},
+        {"measure": "duration", "clock": "1"},
     ),
     (
         rf"(?:which|what) (?:{_LIMIT} )?{_KEY} (?:is|was|are|were|ran|got) (?:the )?(?P<rank>hottest|coolest|coldest)",
@@ -108,7 +133,7 @@ HEADS: list[tuple[str, dict[str, str]]] = [
         {"measure": "calls"},
     ),
     (rf"{_OPENING}(?P<rank>top|bottom) (?:{_LIMIT} )?{_KEY} by {_MEASURE}", {}),
-    (rf"{_OPENING}(?:{_LIMIT} )?(?P<rank>slowest|fastest|longest) {_KEY}", {"measure": "duration"}),
+    (rf"{_OPENING}(?:{_LIMIT} )?(?P<rank>slowest|fastest|longest) {_KEY}", {"measure": "duration", "clock": "1"}),
     (rf"{_OPENING}(?:{_LIMIT} )?(?P<rank>hottest|coolest|coldest) {_KEY}", {"measure": "temperature"}),
     (rf"{_OPENING}(?P<percentile>\d{{1,2}}(?:\.\d+)?)(?:st|nd|rd|th) percentile (?:of )?{_MEASURE}", {}),
     (rf"{_OPENING}{_AGGREGATE} (?:of |number of )?{_MEASURE}(?: (?:used|consumed|spent|sent))?", {}),

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from hpcperf.model.errors import HpcperfError, nearest
+from hpcperf.model.shapes import IDLE
 from hpcperf.model.times import parse_duration
 from hpcperf.query.binding import Binder
+from hpcperf.query.english_forms import STATE_WORDS
 from hpcperf.query.syntax import Call, Duration, Literal, Logic, Name, Node, Test
 from hpcperf.query.vocabulary import all_keys, values_of
 from hpcperf.store.catalog import Catalog
@@ -16,7 +18,7 @@ _MOMENT = (
     r"(?:\d{4}-\d\d-\d\d(?:[ T]\d\d?:\d\d[\d:.]*(?:Z|[-+]\d\d:\d\d)?)?"
     r"|\d\d?:\d\d(?::[\d.]+)?|\d+\.?\d* ?[a-zµ]{1,12}\b|0)"
 )
-_LENGTH = r"(?:\d+\.?\d* ?[a-zµ]+|second|minute|hour|day)"
+_LENGTH = r"(?:\d+\.?\d* ?[a-zµ]+|second|minute|hour|day|week)"
 _PLACE = r"(?:during|in|inside|within|on|for|of|at|by|from)"
 _NOTHING = r"(?:in total|overall|altogether|in all|and|were there|was there|are there|there were|please)"
 #: The keys that a bare name is looked for in, in this order.
@@ -37,6 +39,16 @@ class Draft:
     #: Whether it names a region or phase, and so means what is nested in it too.
     encloses: bool = False
     notes: tuple[str, ...] = ()
+    whole_system: bool = False
+
+    def joined(self, other: "Draft") -> "Draft":
+        return Draft(
+            self.filters + other.filters,
+            self.keys + other.keys,
+            self.encloses or other.encloses,
+            self.notes + other.notes,
+            self.whole_system or other.whole_system,
+        )
 
 
 class Qualifiers:
@@ -46,6 +58,7 @@ class Qualifiers:
         self.catalog = catalog
         #: What was wrong with the readings that nearly worked.
         self.problems: list[str] = []
+        self.has_streams = any(place.kind == "stream" for run in catalog.runs.values() for place in run.locations)
         self._keys = all_keys(catalog)
         self._values: dict[str, set[str] | None] = {}
         self._readings: dict[str, Draft | None] = {}
@@ -53,7 +66,7 @@ class Qualifiers:
     def key(self, word: str) -> str:
         folded = word.casefold().replace(" ", "_")
         synonyms = {"process": "rank", "kernel": "region", "step": "iteration", "call_path": "path"}
-        for candidate in (folded, folded.removesuffix("s"), folded.removesuffix("es"), re.sub("ies$", "y", folded)):
+        for candidate in (folded.removesuffix("s"), folded, folded.removesuffix("es"), re.sub("ies$", "y", folded)):
             for name in (candidate, synonyms.get(candidate, candidate)):
                 try:
                     if (key := Binder(self.catalog, []).key(name)) in self._keys and key != "time":
@@ -63,13 +76,13 @@ class Qualifiers:
         raise NotUnderstood
 
     def read(self, text: str) -> Draft | None:
-        """The first reading that accounts for all of `text`."""
+        """The first reading that accounts for all of `text`, trying the longest first qualifier first."""
         text = text.strip(" ,")
         if not text:
             return Draft()
         if text not in self._readings:
             self._readings[text] = None
-            for cut in (match.end() for match in re.finditer(r"\S+", text)):
+            for cut in reversed([match.end() for match in re.finditer(r"\S+", text)]):
                 try:
                     first = self._qualifier(text[:cut].rstrip(","))
                 except NotUnderstood as refusal:
@@ -77,8 +90,7 @@ class Qualifiers:
                         self.problems.append(refusal.problem)
                     continue
                 if rest := self.read(text[cut:]):
-                    joined = first.filters + rest.filters, first.keys + rest.keys
-                    self._readings[text] = Draft(*joined, first.encloses or rest.encloses, first.notes + rest.notes)
+                    self._readings[text] = first.joined(rest)
                     break
         return self._readings[text]
 
@@ -93,17 +105,28 @@ class Qualifiers:
             unit = re.search(r" ?[a-zµ]+$", high)
             low = low + unit[0] if unit and re.fullmatch(r"[\d.]+", low) else low
             day = day or (low[:10] if re.match(r"\d{4}-.*:", low) and re.fullmatch(r"[\d:.]+", high) else None)
-            low, high = (f"{day} {at}" if day and re.match(r"\d\d?:", at) else at for at in (low, high))
+            if day and re.match(r"\d\d?:", high):
+                low = f"{day} {low}" if re.match(r"\d\d?:", low) else low
+                is_overnight = re.sub(r"^\d:", r"0\g<0>", high) <= re.sub(r"^\d:", r"0\g<0>", low[11:])
+                high = f"{_next_day(day)[:10] if is_overnight else day} {high}"
             return Draft((time(">=", low), time("<", high)))
 
         forms: dict[str, Callable[..., Draft]] = {
             _NOTHING: Draft,
             rf"(?:between|from) ({_MOMENT}|[\d.]+) (?:and|to|until) ({_MOMENT})(?: on (\d{{4}}-\d\d-\d\d))?": between,
-            rf"(?:after|since) ({_MOMENT})": lambda at: Draft((time(">=", at),)),
+            rf"since ({_MOMENT})": lambda at: Draft((time(">=", at),)),
+            rf"after ({_MOMENT})": lambda at: Draft((time(">", at),)),
+            r"(?:per|every|each|by|for each) month": lambda: Draft(keys=(Call("time", (Literal("month"),)),)),
+            r"to rank (\d{1,9})": lambda rank: self._equals("receiver", [int(rank)]),
             rf"(?:before|until) ({_MOMENT})": lambda at: Draft((time("<", at),)),
             rf"(?:in|during) the first ({_LENGTH})": lambda length: Draft(
                 (Test("<", Name("time"), (_duration(length),)),)
             ),
+            r"at (\d\d?:\d\d)(:\d\d)?(?: on (\d{4}-\d\d-\d\d))?": lambda at, seconds, day: between(
+                at + (seconds or ":00"), f"{at}{seconds or ':00'}.000000001", day
+            ),
+            r"(?:in|during) ([a-z]{3,9} \d{4})": lambda month: between(*_month(month), None),
+            r"(?:while )?idle": self._idle,
             r"on (\d{4}-\d\d-\d\d)": lambda day: between(f"{day} 00:00", _next_day(day), None),
             rf"(?:per|every|each|by|for each) ({_LENGTH})": lambda length: Draft(
                 keys=(Call("time", (_duration(length),)),)
@@ -128,9 +151,17 @@ class Qualifiers:
         if words.lower() in ("run", "program", "application", "trace") and len(self.catalog.runs) == 1:
             return Draft((Test("=", Name("run"), (Literal(next(iter(self.catalog.runs))),)),))
         if words.lower() in ("workload", "job"):
-            return self._the_workload()
+            return self._the_workload(prefers_runs=words.lower() == "workload" or not self.catalog.jobs.parts)
+        if words.lower() in ("gpu", "gpus") and self.has_streams:
+            return self._equals("location_kind", ["stream"])
+        if match := re.fullmatch(r"an? (iteration|phase|rank|node|job)", words, re.IGNORECASE):
+            return self._grouping(match[1])
         if words.lower() in ("system", "machine", "cluster", "facility", "site"):
-            return Draft()
+            return Draft(whole_system=True)
+        if words.lower() == "idle nodes":
+            return self._idle()
+        if (state := STATE_WORDS.get(words.lower().removesuffix(" jobs"))) and words.lower().endswith(" jobs"):
+            return Draft((Test("=", Name("state"), (Literal(state),)),))
         if match := re.fullmatch(r"(?:each|every) (.+)", words, re.IGNORECASE):
             return self._grouping(match[1])
         named = [(key, value) for key in _BARE_NAMES if (value := self._known(key, words)) is not None]
@@ -143,6 +174,12 @@ class Qualifiers:
             )
         if named:
             return self._equals(named[0][0], [named[0][1]])
+        if words.upper() == "MPI":
+            return Draft((Test("LIKE", Name("region"), (Literal("MPI\\_%"),)),), encloses=True)
+        for kind in ("phase", "region") if re.search(r",| and ", words) else ():
+            values = [self._known(kind, word) for word in re.split(r",? and |, ?", words)]
+            if None not in values:
+                return self._equals(kind, [value for value in values if value is not None])
         first, _, after = words.partition(" ")
         before, _, last = words.rpartition(" ")
         for word, value in ((first, after), (last, before)):
@@ -153,15 +190,18 @@ class Qualifiers:
             f"There is no phase, region, run or node {words!r}. {nearest(words, everything)}" * (" " not in words)
         )
 
-    def _the_workload(self) -> Draft:
+    def _idle(self) -> Draft:
+        return Draft((Test("=", Name("job" if self.catalog.jobs.parts else "run"), (Literal(IDLE),)),))
+
+    def _the_workload(self, prefers_runs: bool) -> Draft:
         """ "This workload" is the store's one run or one job. Of several jobs, each gets its row."""
-        if len(self.catalog.runs) == 1:
+        if prefers_runs and len(self.catalog.runs) == 1:
             return Draft((Test("=", Name("run"), (Literal(next(iter(self.catalog.runs))),)),))
         if len(self.catalog.jobs) == 1:
             return Draft((Test("=", Name("job"), (Literal(self.catalog.jobs.text("job", 0)),)),))
         if not self.catalog.runs and not self.catalog.jobs.parts:
             raise NotUnderstood("The store holds no run and no job. Import a trace or a scheduler's log.")
-        key = "run" if self.catalog.runs else "job"
+        key = "run" if prefers_runs and self.catalog.runs else "job"
         return Draft(keys=(Name(key),), notes=(f"The store holds several {key}s, so there is a row for each.",))
 
     def _key_or_none(self, word: str) -> str | None:
@@ -188,6 +228,10 @@ class Qualifiers:
         values = [self._known(key, word) for word in re.split(r",? and |, ?", words)]
         if None not in values:
             return self._equals(key, [value for value in values if value is not None])
+        if key == "job" and any(job.startswith(f"{words}_") for job in self._values_of(key) or ()):
+            return self._equals(key, [words])
+        if key == "job" and (value := self._known("name", words)) is not None:
+            return replace(self._equals("name", [value]), keys=(Name("job"),))
         if key == "phase" and (value := self._known("region", words)) is not None:
             return replace(
                 self._equals("region", [value]),
@@ -227,6 +271,14 @@ def _duration(words: str) -> Duration:
         return Duration(parse_duration(words.lower() if words[0].isdigit() else f"1 {words.lower()}"))
     except HpcperfError:
         raise NotUnderstood from None
+
+
+def _month(words: str) -> tuple[str, str]:
+    try:
+        first = dt.datetime.strptime(words, "%b %Y" if len(words) == 8 else "%B %Y").date()
+    except ValueError:
+        raise NotUnderstood from None
+    return f"{first} 00:00", f"{(first + dt.timedelta(days=31)).replace(day=1)} 00:00"
 
 
 def _next_day(day: str) -> str:

@@ -3,28 +3,35 @@
 Since the factor applies at each moment, they are attributed to jobs, runs and phases exactly as energy is.
 """
 
+import copy
+import re
 from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from msgspec import structs
 
 from hpcperf.kernels.intervals import integrate
 from hpcperf.model.errors import HpcperfError, listing
+from hpcperf.model.metrics import Kind
 from hpcperf.model.shapes import Array
 from hpcperf.parallel import map_reduce
 from hpcperf.query.coverage import note_series
 from hpcperf.query.reduction import Reduction
-from hpcperf.query.roles import meters_by_role
+from hpcperf.query.roles import meters_by_role, stated_role
 from hpcperf.query.scope import Scope
-from hpcperf.query.signals import Curve, Signal, add_curves
+from hpcperf.query.signals import Curve, Signal, add_curves, on_common_edges
 from hpcperf.query.sources import keyed, signal_of, signals_for
-from hpcperf.query.vocabulary import PUE_PARTS, Measure, find_measure
+from hpcperf.query.vocabulary import PUE_PARTS, Measure
 from hpcperf.store.series import Series
 from hpcperf.store.tables import ChunkReader
 
 _JOULES_PER_KWH = 3.6e6
-_SIGNALS_PER_TASK = 64
+_BRACKETS = re.compile(r"\s*[\[(].*")
+_PLACES_PER_TASK = 64
+#: On a large machine some node is always down.
+_ENOUGH_NODES = 0.98
 
 
 def unit_of(scope: Scope, name: str) -> str:
@@ -46,10 +53,15 @@ def weighted_signals(scope: Scope, measure: Measure, reduction: Reduction, by_co
     groups: dict[tuple[str, ...] | None, list[Series]] = defaultdict(list)
     for meter in overheads:
         groups[meter.covers or None].append(meter)
+    loads = [signal for signal in loads if signal.series.timebase == overheads[0].timebase]
+    loaded = {cover: _it_load(scope, cover, loads) for cover in groups}
+    # Cooling that one meter measured counts while another is silent. A facility's total needs them all.
+    add = _add_known if name == "cooling_energy" else add_curves
     ratios = {
-        cover: _ratio(scope, meters, [s for s in loads if _is_within(s.series, cover)])
-        for cover, meters in groups.items()
+        cover: _ratio(scope, add(list(map(_whole_curve, meters))), *loaded[cover]) for cover, meters in groups.items()
     }
+    if reduction.names <= {"time"} and len(groups) == 1 and name in PUE_PARTS:
+        signals = keyed(next(iter(loaded.values()))[0])  # the whole load, of which the nodes' meters may be a part
     if name not in PUE_PARTS:
         scope.note(
             f"At each reading, the {role} meters are divided in proportion to the IT energy of the nodes that they "
@@ -58,11 +70,11 @@ def weighted_signals(scope: Scope, measure: Measure, reduction: Reduction, by_co
     factors: dict[tuple[tuple[str, ...] | None, ...], Curve] = {}
     weighted = []
     for signal in signals:
-        covers = tuple(cover for cover in ratios if _is_within(signal.series, cover))
+        covers = tuple(cover for cover in ratios if _is_within(signal, cover))
         if role == "facility" and covers:  # a room's total is part of the site's
             covers = (min(covers, key=lambda cover: len(cover) if cover else np.inf),)
         if covers not in factors:
-            edges, ratio, _ = add_curves([ratios[cover] for cover in covers])
+            edges, ratio, _ = add([ratios[cover] for cover in covers])
             ratio = ratio * 0 + 1 if name == PUE_PARTS[1] else ratio + (role == "cooling" and name != "cooling_energy")
             factors[covers] = Curve(edges, ratio, ratio)
         weighted.append(replace(signal, factor=factors[covers]))
@@ -75,8 +87,20 @@ def constant_factor(scope: Scope, measure: Measure) -> float | None:
     return None if isinstance(factor, Curve) else factor
 
 
-def _is_within(series: Series, cover: tuple[str, ...] | None) -> bool:
-    return cover is None or all(node in cover for node in series.covers or (series.node,))
+def _add_known(curves: list[Curve]) -> Curve:
+    """The sum of whichever terms are known, which has a gap only where all have."""
+    if len(curves) <= 1:
+        return add_curves(curves)
+    edges, lefts, rights = zip(*on_common_edges(curves), strict=True)
+    gaps = np.all(np.isnan(lefts), axis=0)
+    return Curve(
+        edges[0],
+        *(np.where(gaps, np.nan, np.nansum(np.where(np.isnan(lefts), 0, side), axis=0)) for side in (lefts, rights)),
+    )
+
+
+def _is_within(signal: Signal, cover: tuple[str, ...] | None) -> bool:
+    return cover is None or signal.nodes == ("",) or all(node in cover for node in signal.nodes)
 
 
 def _overhead_meters(scope: Scope, name: str) -> tuple[str, list[Series]]:
@@ -110,32 +134,59 @@ def _whole_curve(series: Series) -> Curve:
     return signal.curve(ChunkReader(), *signal.extent)
 
 
-def _load(signals: list[Signal], edges: Array) -> Array:
-    """The IT energy between each two edges."""
-    reader, total = ChunkReader(), np.zeros(len(edges) - 1)
-    for signal in signals:
-        curve = signal.curve(reader, int(edges[0]), int(edges[-1]))
-        total += integrate(edges[:-1], edges[1:], *curve, np.ones(len(curve.left)))[0]
+def _load(places: list[list[Signal]], edges: Array) -> Array:
+    """Between each two edges: the IT power, and the number of nodes that it was measured for."""
+    reader, total = ChunkReader(), np.zeros((2, len(edges) - 1))
+    for signals in places:
+        joules, seconds = np.zeros((2, len(edges) - 1))
+        for signal in signals:
+            curve = signal.curve(reader, int(edges[0]), int(edges[-1]))
+            amounts, covered, _ = integrate(edges[:-1], edges[1:], *curve, np.ones(len(curve.left)))
+            joules, seconds = joules + amounts, np.maximum(seconds, covered)
+        total += joules / np.where(seconds > 0, seconds, np.inf), (seconds > 0) * len(signals[0].nodes)
     return total
 
 
-def _ratio(scope: Scope, meters: list[Series], loads: list[Signal]) -> Curve:
-    """Overhead over IT energy, for each step of the overhead's meters."""
-    edges, left, right = add_curves([_whole_curve(meter) for meter in meters])
-    loads = [signal for signal in loads if signal.series.timebase == meters[0].timebase]
-    if not loads or not len(left) or scope.plan_only:
-        return add_curves([])
-    unmetered = set(meters[0].covers or ()) - {node for s in loads for node in s.series.covers or (s.series.node,)}
-    if unmetered and all(signal.series.node or signal.series.covers for signal in loads):
-        scope.note(
-            f"{meters[0].metric.name} also serves {listing(sorted(unmetered))}, with no IT meter, so the overhead per "
-            "joule is too high."
-        )
-    tasks = [
-        partial(_load, loads[at : at + _SIGNALS_PER_TASK], edges) for at in range(0, len(loads), _SIGNALS_PER_TASK)
+def _it_load(scope: Scope, cover: tuple[str, ...] | None, signals: list[Signal]) -> tuple[list[Signal], int]:
+    """The signals of the IT load under an overhead's meter, and the number of nodes that they should be of."""
+    catalog = scope.catalog
+    everything = tuple(catalog.machine_nodes)
+    whole = [
+        meter
+        for meter in meters_by_role(catalog.series)["it"]
+        if meter.readings and (meter.covers or (not meter.node and stated_role(meter) == "it"))
+        if (meter.covers or everything) == (cover or everything)
     ]
-    load = map_reduce("load", tasks, partial(np.sum, axis=0), scope.serial)
-    ratio = (left + right) / 2 * np.diff(edges) / 1e9 / np.where(load > 0, load, np.nan)
+    if len(whole) == 1:
+        scope.note(f"The IT load is {whole[0].metric.name}.")
+        return [signal_of(whole)], len(whole[0].covers or ("",))
+    signals = [signal for signal in signals if _is_within(signal, cover)]
+    metered = {node for signal in signals for node in signal.nodes}
+    absent = [] if "" in metered else [node for node in cover or everything if node not in metered]
+    if absent:
+        scope.note(f"There is no IT meter for {listing(absent)}.")
+    return signals, len(metered) + len(absent)
+
+
+def _ratio(scope: Scope, overhead: Curve, loads: list[Signal], nodes: int) -> Curve:
+    """Overhead over IT power, for each step of the overhead in which the load is known."""
+    edges, left, right = overhead
+    places: dict[tuple[str, ...], list[Signal]] = defaultdict(list)
+    for signal in loads:
+        places[signal.nodes].append(signal)
+    if not places or not len(left) or scope.plan_only:
+        return add_curves([])
+    found = list(places.values())
+    tasks = [partial(_load, found[at : at + _PLACES_PER_TASK], edges) for at in range(0, len(found), _PLACES_PER_TASK)]
+    load, measured = map_reduce("load", tasks, partial(np.sum, axis=0), scope.serial)
+    is_known = (measured >= _ENOUGH_NODES * nodes) & (load > 0)
+    if np.any((measured > 0) & (measured < nodes)):
+        scope.note(
+            f"At times the IT load lacks some nodes. Where it lacks over {1 - _ENOUGH_NODES:.0%} of them, the overhead "
+            "is not known and that time is not covered; where it lacks fewer, the overhead per joule is that much too "
+            "high."
+        )
+    ratio = (left + right) / 2 / np.where(is_known, load, np.nan)
     return Curve(edges, ratio, ratio)
 
 
@@ -147,15 +198,25 @@ def _tariff(scope: Scope, name: str) -> Curve | float:
         raise HpcperfError(
             f"{name} needs `{entry}` under [energy] in a site file. Add one with: hpcperf ingest STORE --site FILE"
         )
-    scope.note(
-        f"{name} is of the IT energy, without cooling, at the site's {entry} of "
-        f"{given}{' g' * (name == 'co2' and not isinstance(given, str))} per kWh."
-    )
     if not isinstance(given, str):
+        amount = f"{given:g} {energy.currency if name == 'cost' else 'g'}".strip()
+        scope.note(f"{name} is of the IT energy, without cooling, at {amount} per kWh.")
         return given * scale / _JOULES_PER_KWH
-    series = find_measure(Scope(scope.catalog), given).series
-    if len(series) != 1 or series[0].metric.kind.is_amount:
+    found = [
+        one
+        for one in scope.catalog.series
+        if given.casefold() in (one.metric.name.casefold(), _BRACKETS.sub("", one.metric.name).casefold())
+    ]
+    if len(found) != 1 or found[0].metric.kind.is_amount:
         raise HpcperfError(f"The site's {entry} names {given!r}, which must be exactly one series of readings.")
-    edges, left, right = _whole_curve(series[0])
-    level = (left + right) / 2 * scale / _JOULES_PER_KWH
-    return Curve(edges, level, level)
+    series = copy.copy(found[0])
+    if series.metric.kind == Kind.INSTANT:  # a tariff holds from its stamp
+        series.metric = structs.replace(series.metric, kind=Kind.MEAN_NEXT)
+    written = f"{series.metric.name} {series.unit}".lower()
+    per = "MWh" if "mwh" in written else "kWh"
+    scale *= 1e-3 ** (per == "MWh") * 1e3 ** (name == "co2" and bool(re.search(r"(?<![a-z])kg", written)))
+    scope.note(
+        f"{name} is of the IT energy, without cooling, at the {entry} that {series.metric.name} gives per {per}."
+    )
+    edges, left, _ = _whole_curve(series)
+    return Curve(edges, *[left * scale / _JOULES_PER_KWH] * 2)

@@ -11,6 +11,7 @@ from hpcperf.model.shapes import IDLE, UNTRACED, Array
 from hpcperf.query.readings import Measurer, Reading, level, scaled
 from hpcperf.query.rows import JOB, Rows
 from hpcperf.query.signals import Signal
+from hpcperf.query.sources import SERIES
 from hpcperf.query.values import Column
 from hpcperf.store.allocations import Holding
 from hpcperf.store.tables import ChunkReader
@@ -48,3 +49,20 @@ def scan_jobs(
             yield measurer.measure(replace(busy, extras={"share": shares}))
         if idle.size and not reading.before:
             yield scaled(measurer.measure(idle), fraction)
+
+
+def scan_unmetered(
+    held: Holding, keys: dict[str, str], columns: dict[str, Column], reading: Reading, reader: ChunkReader
+) -> Iterator[Rows]:
+    """The time of jobs on a node with no signal, all of it uncovered."""
+    spans = Rows(
+        len(held.job), {"time": held.start.copy(), JOB: held.job}, None, {**keys, SERIES: -1}, reading.origin, True
+    )
+    rows = reading.reduction.cut(replace(spans, end=held.end.copy(), job_columns=columns))
+    assert rows.end is not None
+    nothing = np.zeros(rows.size)
+    yield replace(
+        rows,
+        value=nothing,
+        extras={"covered": nothing, "wanted": (rows.end - rows.ids("time")) / 1e9, "brief": nothing},
+    )

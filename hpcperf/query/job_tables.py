@@ -9,10 +9,11 @@ import numpy as np
 from hpcperf.model.errors import HpcperfError, listing, nearest
 from hpcperf.model.jobs import MOMENTS
 from hpcperf.model.shapes import MISSING, NONE, Array, as_floats
+from hpcperf.model.site import TOPOLOGY_KEYS
 from hpcperf.model.times import SECOND
 from hpcperf.model.units import answer_unit
 from hpcperf.query import facility
-from hpcperf.query.conditions import evaluate
+from hpcperf.query.conditions import evaluate, truth
 from hpcperf.query.grouped import MOMENT, STATISTICS, Grouped, empty, finish
 from hpcperf.query.partials import Partial
 from hpcperf.query.points import ROW
@@ -20,12 +21,15 @@ from hpcperf.query.reduction import Reduction
 from hpcperf.query.rows import JOB, Rows
 from hpcperf.query.scope import Scope
 from hpcperf.query.series_aggregates import aggregate_series
-from hpcperf.query.syntax import Call, Name, Node, conjunction, conjuncts
-from hpcperf.query.values import Coded, Column, as_numbers, is_unattributed
+from hpcperf.query.syntax import Arithmetic, Call, Name, Node, conjunction, conjuncts
+from hpcperf.query.values import Coded, Column, as_numbers, decode, group_keys, is_unattributed
 from hpcperf.query.vocabulary import ATTRIBUTED, HOURS, find_measure, record_columns
 from hpcperf.query.work import Work, execute
 from hpcperf.store.records import Records
 from hpcperf.store.tables import ChunkReader
+
+#: A job can be on several values of these keys.
+PLACE_KEYS = ("node", *TOPOLOGY_KEYS)
 
 
 class JobTable:
@@ -93,14 +97,39 @@ class JobTable:
         values[energy.keys[0][of_jobs].astype(np.int64)] = energy.values[of_jobs]
         return values
 
+    def _places(self, reduction: Reduction) -> list[str]:
+        return [key for key in PLACE_KEYS if key in reduction.names and self._records.shape == "jobs"]
+
+    def _by_place(self, rows: Rows, reduction: Reduction) -> Rows:
+        """One row for each job in each group of places in which it had a node that passes WHERE."""
+        catalog, keys = self._scope.catalog, self._places(reduction)
+        job, node = catalog.allocations.memberships()
+        rows = rows.take(job)
+        for key in keys:
+            names = [
+                name if key == "node" else catalog.place_of(name).get(key, NONE) for name in catalog.allocations.nodes
+            ]
+            rows.columns[key] = Coded(node, np.array(names, object))
+        holds = truth(reduction.where, lambda n: rows.columns.get(n.text) if isinstance(n, Name) else None, rows.origin)
+        rows = rows.take(np.flatnonzero(np.broadcast_to(holds, rows.size) == 1))
+        self._scope.note(f"A job counts whole for each {' and '.join(keys)} that it had a part of.")
+        places = [decode(rows.columns[key]) for key in keys if key in reduction.keys]
+        return rows.take(group_keys([rows.ids(ROW), *places], rows.size)[1])
+
     def reduce(self, title: str, reduction: Reduction, value: Array | None) -> Partial:
-        columns = {name: self.column(name if name == ROW else self.resolve(name)) for name in reduction.names}
+        columns = {
+            name: self.column(name if name == ROW else self.resolve(name))
+            for name in reduction.names - set(self._places(reduction))
+        }
         starts = self._records.values("start")
         origin = int(starts[starts != MISSING].min(initial=2**62))
         rows = Rows(len(self._records), columns, origin=origin, on_wall_clock=True, value=value)
         self._scope.wall_clocks.add(True)
+        if self._places(reduction):
+            rows.columns[ROW] = np.arange(rows.size)
+            rows = self._by_place(rows, reduction)
         if reduction.step:
-            rows = rows.take(np.flatnonzero(starts != MISSING))
+            rows = rows.take(np.flatnonzero(rows.ids("time") != MISSING))
         return execute(self._scope, title, [Work(rows.size, partial(_scan, rows))], reduction)
 
 
@@ -113,6 +142,8 @@ def aggregate_jobs(scope: Scope, call: Call, reduction: Reduction) -> Grouped:
     if function not in ("sum", "mean", "min", "max", "std", "count", "percentile"):
         raise HpcperfError(f"{call}: {scope.source} are rows, and take sum, mean, min, max, std, count or percentile.")
     value, unit = _values(table, call, formula)
+    if function == "sum" and reduction.names & set(PLACE_KEYS) and formula.names() & set(ATTRIBUTED):
+        raise HpcperfError(f"{call} FROM jobs is of whole jobs. For their part on a node or in a rack, leave out FROM.")
     reduction = replace(reduction, statistics=frozenset(STATISTICS.get(function, ())))
     result = table.reduce(f"{call} over {scope.source}", reduction, value)
     counts = function == "count"
@@ -150,7 +181,12 @@ def _values(table: JobTable, call: Call, formula: Node) -> tuple[Array | None, s
             column = as_numbers(table.column(name := table.resolve(node.text)))
             return column / SECOND if table.unit(name) == MOMENT else column
 
-        return evaluate(formula, lookup), ""
+        is_span = (
+            isinstance(formula, Arithmetic)
+            and formula.operator == "-"
+            and set(map(str, formula.children())) <= set(MOMENTS)
+        )
+        return evaluate(formula, lookup), "s" * is_span
     name = table.resolve(formula.text)
     column, unit = table.column(name), table.unit(name)
     if unit == MOMENT and call.function not in ("min", "max", "count"):

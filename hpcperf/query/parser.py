@@ -128,6 +128,9 @@ class _Builder(lark.Transformer[Any, Any]):
             return Call("percentile", (*arguments, Literal(50)), per or ())
         return Call({"avg": "mean", "stddev": "std"}.get(name, name), arguments, per or ())
 
+    def call_on_month(self, function: str, month: str) -> Node:
+        return Call(function.lower(), (Literal("month"),))
+
     def call_on_rows(self, function: str) -> Node:
         return Call(function.lower(), (Name("*"),))
 

@@ -55,7 +55,9 @@ class Measurer:
         """`shares` is the fraction of the signal that a span gets at each time, and covers the window."""
         self._signal, self._reading, self._shares = signal, reading, shares
         if reading.view == "readings":
-            self._time, self._value = signal.readings(reader, start, end)
+            self._time, self._value = signal.readings(
+                reader, start, end, "time" in reading.reduction.keys and not reading.reduction.step
+            )
         else:
             self.curve, self._weights = self._weighted(signal.curve(reader, start, end))
         if reading.view == "change":
@@ -134,9 +136,11 @@ def split_window(signals: list[Signal], start: int, end: int) -> list[tuple[int,
     return [(low, high, estimate) for low, high in zip(cuts, [*cuts[1:], end], strict=True)]
 
 
-def plan_signal(scope: Scope, signal: Signal, reading: Reading) -> list[Work]:
-    """A signal by its own keys and time alone."""
-    start, end = signal.extent
+def plan_signal(scope: Scope, signal: Signal, reading: Reading, expected: list[int]) -> list[Work]:
+    """A signal by its own keys and time alone. Its coverage is of a span that also holds the `expected` times."""
+    (start, end), slack = signal.extent, 2 * signal.series.reach
+    start = min(expected) if expected and min(expected) < start - slack else start
+    end = max(expected) if expected and max(expected) > end + slack else end
     reading = replace(reading, origin=scope.origin_for(signal.series.timebase, signal.series.run))
     bounds = reading.reduction.bounds(reading.origin)
     if len(bounds) and not reading.reduction.step:  # coverage is of the range that was asked for

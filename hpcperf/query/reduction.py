@@ -11,8 +11,10 @@ import numpy as np
 
 from hpcperf.kernels.groups import expand_ranges, group_rows
 from hpcperf.model.contexts import ROOT
+from hpcperf.model.errors import HpcperfError
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import NONE, Array, Columns, is_missing, take
+from hpcperf.query.calendar import MONTH, calendar_edges
 from hpcperf.query.conditions import TIME, Lookup, moment, truth
 from hpcperf.query.partials import Partial, merge, regroup, summarise, too_many_rows
 from hpcperf.query.rows import Rows
@@ -30,6 +32,8 @@ class Reduction:
     #: Besides the count and sum: min, max, squares, span, ends (first and last), values or union.
     statistics: frozenset[str] = frozenset()
     inclusive: bool = False
+    #: If set, bins on the wall clock are days, weeks or months of this zone's calendar.
+    zone: str | None = None
 
     @property
     def names(self) -> set[str]:
@@ -43,9 +47,16 @@ class Reduction:
         times = [moment(operand, origin) for test in self.tests() if test.subject == TIME for operand in test.operands]
         return np.unique(np.array(times, np.int64))
 
-    def bin_base(self, rows: Rows) -> int:
-        """Bins are whole steps of the wall clock, or else count from the origin."""
-        return 0 if rows.on_wall_clock else rows.origin
+    def _bins(self, rows: Rows) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
+        """The bin of each time, and the start of each bin. With no wall clock, bins count from the origin."""
+        assert self.step
+        if self.zone and rows.on_wall_clock:
+            edges = calendar_edges(self.step, self.zone)
+            return lambda time: np.searchsorted(edges, time, "right") - 1, lambda index: edges[index]
+        if self.step == MONTH:
+            raise HpcperfError("Months need a wall clock. Import the data again with --start TIME --replace.")
+        base, step = 0 if rows.on_wall_clock else rows.origin, self.step
+        return lambda time: (time - base) // step, lambda index: base + index * step
 
     def cut(self, rows: Rows) -> Rows:
         """Split spans at every bound and bin edge, so that each lies on one side of all of them."""
@@ -55,13 +66,13 @@ class Reduction:
         starts, ends = rows.ids("time"), rows.end
         before = np.searchsorted(edges, starts, "right")
         rows = _split(rows, before, np.searchsorted(edges, ends, "left") - before, lambda index: edges[index])
-        if step := self.step:
+        if self.step:
             holds = truth(self.where, lambda node: rows.ids("time") if node == TIME else None, rows.origin, spans=True)
             rows = rows.take(np.flatnonzero(holds > 0)) if np.ndim(holds) and len(holds) == rows.size else rows
             assert rows.end is not None
-            base = self.bin_base(rows)
-            first = (rows.ids("time") - base) // step + 1
-            rows = _split(rows, first, (rows.end - 1 - base) // step + 1 - first, lambda index: base + index * step)
+            bin_of, start_of = self._bins(rows)
+            first = bin_of(rows.ids("time")) + 1
+            rows = _split(rows, first, bin_of(rows.end - 1) + 1 - first, start_of)
         return rows
 
     def apply(self, rows: Rows) -> Partial:
@@ -96,8 +107,11 @@ class Reduction:
                 names |= test.names()
         columns |= {column: rows.columns[column] for name in sorted(names) if (column := rows.depends_on(name))}
         if "time" in self.keys:
-            time = rows.ids("time") - self.bin_base(rows)
-            columns["time"] = time // self.step * self.step if self.step else time
+            time = rows.ids("time")
+            if self.step:
+                bin_of, start_of = self._bins(rows)
+                time = start_of(bin_of(time))
+            columns["time"] = time if rows.on_wall_clock else time - rows.origin
         ids = [column.codes if isinstance(column, Coded) else column for column in columns.values()]
         cell_of_row, first = group_rows(ids, rows.size)
         cells = {name: select(column, first) for name, column in columns.items()}

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from hpcperf.model.errors import HpcperfError
-from hpcperf.model.shapes import MISSING, Array, as_floats
+from hpcperf.model.shapes import Array, as_floats
 from hpcperf.model.times import SECOND
 from hpcperf.query.readings import Reading
 from hpcperf.query.rows import JOB, Rows
@@ -44,7 +44,11 @@ def plan_reported_energy(
             f"For {reported:,} job{'s' * (reported > 1)} that no meter covers, energy is the scheduler's "
             f"ConsumedEnergy{beside}."
         )
-    if reported < len(rows):
+    if factor is None and len(rows):
+        scope.note(
+            f"{len(rows):,} of the jobs have no meter, and so get nothing of what varies in time, such as cooling."
+        )
+    elif reported < len(rows):
         scope.note(
             f"There is no energy for {len(rows) - reported:,} of the jobs that ran: neither a meter nor the scheduler "
             "gives any."
@@ -53,7 +57,7 @@ def plan_reported_energy(
         scope.wall_clocks.add(True)
     starts = np.where(allocations.ran[rows], allocations.start[rows], 0)
     ends = np.where(allocations.ran[rows], allocations.end[rows], SECOND)
-    origin = int(allocations.start[allocations.start != MISSING].min(initial=2**62))
+    origin = scope.origin_for("UTC", None)
     spans = Rows(
         len(rows),
         {"time": starts, JOB: rows.astype(np.int32)},

@@ -18,15 +18,14 @@ _NAMED_ROLES = {
 }
 
 
-def meters_by_role(series: list[Series]) -> dict[str, list[Series]]:
+def stated_role(meter: Series) -> str:
     """The role that the site file gives; or, for a meter of no node, the one that its name implies."""
+    words = "" if meter.node or meter.run else words_of(" ".join([meter.metric.name, *meter.labels.values()]))
+    return meter.sensor.role or next((role for role, pattern in _NAMED_ROLES.items() if re.search(pattern, words)), "")
 
-    def stated(meter: Series) -> str:
-        words = words_of(" ".join([meter.metric.name, *meter.labels.values()]))
-        implied = (role for role, pattern in _NAMED_ROLES.items() if re.search(pattern, words))
-        return meter.sensor.role or ("" if meter.node or meter.run else next(implied, ""))
 
-    roles = {meter: stated(meter) for meter in series if is_meter(meter)}
+def meters_by_role(series: list[Series]) -> dict[str, list[Series]]:
+    roles = {meter: stated_role(meter) for meter in series if is_meter(meter)}
     # Beside a meter of the IT load, an export's other columns are the plant's, and its total is the facility's.
     has_it = any(role == "it" and not meter.node and not meter.covers for meter, role in roles.items())
     found: dict[str, list[Series]] = defaultdict(list)
@@ -37,8 +36,11 @@ def meters_by_role(series: list[Series]) -> dict[str, list[Series]]:
     return found
 
 
-def choose_it_meters(scope: Scope, measure: Measure, reduction: Reduction) -> list[NodeMeters]:
-    """Meters that cover each node once. A rack's or a room's is used where finer ones leave out some of its nodes."""
+def choose_it_meters(scope: Scope, measure: Measure, reduction: Reduction, adds_up: bool = False) -> list[NodeMeters]:
+    """A rack's or a room's meter is used where finer ones leave out some of its nodes.
+
+    Where the question `adds_up` energy, the finer ones are chosen too, and the caller takes them out of it.
+    """
     meters, prefer = list(measure.series), "energy" if measure.name == "energy" else "power"
     tells_apart = reduction.names & {"sensor", "metric"}
     if measure.metered and not scope.meter and not tells_apart:
@@ -54,16 +56,19 @@ def choose_it_meters(scope: Scope, measure: Measure, reduction: Reduction) -> li
     chosen = {cover: found for cover, found in by_cover.items() if cover is None or tells_apart}
     for cover in sorted((cover for cover in by_cover if cover and cover not in chosen), key=len):
         measured = {node for key, found in chosen.items() for node in key or (m.node for m in found if m.readings)}
-        overlap = measured & set(cover)
+        overlap, names = measured & set(cover), listing(dict.fromkeys(meter.metric.name for meter in by_cover[cover]))
         crosses = any(key and not set(key) <= set(cover) and set(key) & set(cover) for key in chosen)
-        if overlap and (overlap == set(cover) or crosses or "node" in reduction.names):
-            scope.note(
-                "Not added, since finer meters measure the same nodes: "
-                f"{listing(dict.fromkeys(m.metric.name for m in by_cover[cover]))}."
-            )
+        if overlap == set(cover) or crosses:
+            scope.note(f"Not added, since other meters measure the same nodes: {names}.")
             continue
-        chosen = {key: found for key, found in chosen.items() if not (key and set(key) <= set(cover))}
-        chosen[None] = [meter for meter in chosen.get(None, []) if meter.node and meter.node not in cover]
+        if overlap and not adds_up:
+            if "node" in reduction.names:
+                scope.note(f"Partial: the nodes that only {names} covers have no power of their own. Ask for energy.")
+                continue
+            chosen = {key: found for key, found in chosen.items() if not (key and set(key) <= set(cover))}
+            chosen[None] = [meter for meter in chosen.get(None, []) if meter.node not in cover]
+        if None in chosen:  # a meter that names no node may be of these
+            chosen[None] = [meter for meter in chosen[None] if meter.node or meter.run]
         chosen[cover] = by_cover[cover]
     return [
         choice for found in chosen.values() if found for choice in choose_meters(scope, found, reduction.keys, prefer)

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from hpcperf.model.contexts import CONTEXT_KEYS
+from hpcperf.model.jobs import MOMENTS
 from hpcperf.model.shapes import IDLE, NONE, UNATTRIBUTED, Array
 from hpcperf.query.values import Coded, Column, constant, select
 from hpcperf.store.runs import LOCATION_KEYS, Run
 
 #: The column that holds a row of the table of jobs.
 JOB = "#job"
-_INTEGER_KEYS = ("rank", "iteration", JOB)
+_INTEGER_KEYS = ("rank", "iteration", JOB, *MOMENTS)
 
 
 @dataclass

@@ -27,6 +27,8 @@ class Scope:
     where: Node | None = None
     source: str | None = None
     meter: str | None = None
+    #: The zone whose calendar bins of days follow. With none, every bin is a whole step of Unix time.
+    zone: str | None = None
     #: Whether the question groups by metric or sensor, so that a quantity may stand for several metrics.
     by_metric: bool = False
     #: Set inside a Dask task, which must not start a scheduler of its own.
@@ -136,6 +138,8 @@ class Scope:
         """
         if run:
             return run.start
+        if timebase == "UTC" and timebase not in self._origins and (start := self._start_of_the_job()) is not None:
+            self._origins[timebase] = start
         if timebase not in self._origins:
             runs = [other for other in self.runs() if timebase in other.timebases]
             if len(runs) > 1 and self._compares_time_with(Duration):
@@ -145,6 +149,20 @@ class Scope:
             first = min((s.first for s in self.catalog.series if s.timebase == timebase == "UTC"), default=0)
             self._origins[timebase] = runs[0].start if len(runs) == 1 else first
         return self._origins[timebase]
+
+    def refuse_offsets(self, reason: str) -> None:
+        if self._compares_time_with(Duration):
+            raise HpcperfError(reason)
+
+    def _start_of_the_job(self) -> int | None:
+        """In a question that filters by jobs and names no run, offsets count from the start of its one job."""
+        names = self.where.names() if self.where and self._compares_time_with(Duration) else set()
+        if "run" in names or not (columns := self.job_columns(names)):
+            return None
+        starts = self.catalog.allocations.start[self.wanted_jobs(columns) & self.catalog.allocations.ran]
+        if len(starts) > 1:
+            raise HpcperfError("An offset counts from the start of a job, and several match. Add WHERE job = ....")
+        return int(starts[0]) if len(starts) else None
 
     def job_columns(self, names: set[str]) -> dict[str, Column]:
         jobs = self.catalog.jobs

@@ -1,5 +1,6 @@
 """Aggregates over series: by their own keys, or attributed to jobs, runs and contexts."""
 
+from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -47,6 +48,11 @@ def aggregate_series(scope: Scope, call: Call, measure: Measure, reduction: Redu
         measure, is_energy = _readings_of_energy(call, measure), False
     is_amount = is_energy or (not measure.metered and _is_amount(measure))
     view = _view(call, measure, is_amount)
+    if function == "mean" and measure.name in reduction.names:
+        scope.note(
+            f"With a condition on {measure.name} itself, {call} is over the readings that meet it, all of equal weight."
+        )
+        view = "readings"
     adds_up = view == "integral" and (is_amount or (function != "coverage" and all(map(is_meter, measure.series))))
     among = _attribution(scope, call, measure, reduction, view)
     if measure.factor:
@@ -55,17 +61,26 @@ def aggregate_series(scope: Scope, call: Call, measure: Measure, reduction: Redu
         signals = signals_for(scope, measure, reduction, adds_up, among.by_context) if measure.series else []
     unit = _unit(scope, call, measure, signals, adds_up)
     is_per_series = function in ("first", "last") or view == "change" or (function == "integral" and not adds_up)
+    # What is taken for each series is also taken for each job, or a user's jobs would add up their degrees.
+    units = [SERIES, *[JOB] * (among.by_job and view == "change")] * is_per_series
     is_repeated = view == "readings" and any(among) and function in ("count", "mean", "std", "percentile")
     statistics = STATISTICS.get(function, set()) if view == "readings" else set()
     reduction = replace(
         reduction,
-        keys=(*reduction.keys, *[SERIES] * is_per_series),
+        keys=(*reduction.keys, *units),
         statistics=frozenset(statistics | {"values", "once"} if is_repeated else statistics),
         inclusive=function == "inclusive",
     )
-    if view == "mean" and "node" not in reduction.names and len({signal.series.node for signal in signals}) > 1:
-        total = f" Their total is sum({call} PER node)." * (unit == "W" and function == "mean")
-        scope.note(f"{call} is a mean over nodes too, each weighted by its time.{total}")
+    if view == "mean" and "node" not in reduction.names and len({signal.nodes for signal in signals}) > 1:
+        place = "rack" if all(signal.series.covers for signal in signals) else "node"
+        total = f" Their total is sum({call} PER {place})." * (unit == "W" and function == "mean")
+        if place not in reduction.names:
+            scope.note(f"{call} is a mean over {place}s too, each weighted by its time.{total}")
+    elif function in ("min", "max") and unit == "W" and "node" not in reduction.names and len(signals) > 1:
+        scope.note(
+            f"{call} is that of a single node or meter. For all together, ask for {function}(sum(mean(power) PER node) "
+            "PER time(1min))."
+        )
     before = setting("baseline-seconds") * SECOND * (function == "baseline")
     reading = Reading(view, reduction, adds_up, measure.name * (measure.name in reduction.names), before)
     pieces = _plan(scope, measure, signals, reading, among)
@@ -74,13 +89,18 @@ def aggregate_series(scope: Scope, call: Call, measure: Measure, reduction: Redu
         scope, f"{call} over {len(signals)} series{f', shared among {owners}' * any(among)}", pieces, reduction
     )
     if not len(partial):
-        return empty(len(reduction.keys) - is_per_series, unit, function == "count")
+        return empty(len(reduction.keys) - len(units), unit, function == "count")
     if view == "readings":
+        if function != "count" and any(track.info.falls for one in measure.series for track in one.tracks if is_amount):
+            scope.note(
+                f"{call} is a raw reading of a counter that wraps or resets. What it gained is "
+                f"sum({Name(measure.name)})."
+            )
         values = finish(call, counted_once(partial) if is_repeated else partial)
         grouped = Grouped(partial.keys, values, unit, function == "count")
     else:
         grouped = replace(_over_time(scope, call, measure, signals, partial, view), unit=unit)
-    return _across_series(scope, call, grouped, is_amount) if is_per_series else grouped
+    return _across_series(scope, call, grouped, len(units), is_amount) if is_per_series else grouped
 
 
 def _is_amount(measure: Measure) -> bool:
@@ -177,7 +197,21 @@ def _plan(scope: Scope, measure: Measure, signals: list[Signal], reading: Readin
         tenancy.check_jobs()
     wanted = _wanted_signals(scope, signals, reading, among)
     if not any(among):
-        return [piece for signal in wanted for piece in plan_signal(scope, signal, reading)]
+        # A total over nodes is of all the time that any of them has readings for.
+        extents: dict[tuple[object, ...], list[int]] = defaultdict(list)
+        for signal in signals if measure.metered and reading.view != "readings" else ():
+            times = extents[signal.series.timebase, signal.series.run]
+            times[:] = min([*times, signal.extent[0]]), max([*times, signal.extent[1]])
+        return [
+            piece
+            for signal in wanted
+            for piece in plan_signal(scope, signal, reading, extents[signal.series.timebase, signal.series.run])
+        ]
+    negations = (
+        (node for node in scope.where.walk() if getattr(node, "operator", "") in ("!=", "NOT")) if scope.where else ()
+    )
+    if any(node.names() - {"time", "node", "device"} for node in negations):
+        scope.note("A negated condition also holds for (idle) and (untraced). KEY IS NOT NULL leaves them out.")
     if among.by_context and reading.is_amount:
         scope.note(
             "Attributed by shares: a node's part goes equally to its ranks, a rank's to its threads that are in a "
@@ -187,12 +221,14 @@ def _plan(scope: Scope, measure: Measure, signals: list[Signal], reading: Readin
         scope.note(
             f"The baseline is the mean over the {format_duration(reading.before)} before the start, whatever ran then."
         )
-    if reading.is_amount and any(len(signal.series.covers or ()) > 1 for signal in wanted):
+    if reading.is_amount and any(len(signal.nodes) > 1 for signal in wanted):
         scope.note("A meter that covers several nodes was split equally among them.")
     planner = Planner(scope, tenancy, reading, among.by_context)
     pieces = planner.plan(wanted)
     if among.by_job:
         planner.note_jobs()
+        if signals and reading.view != "readings" and not reading.before:
+            pieces += planner.plan_unmetered()
         if measure.metered and measure.name != "power" and not among.by_run:
             factor = facility.constant_factor(scope, measure)
             pieces += plan_reported_energy(scope, reading, ~planner.reached, factor, bool(signals))
@@ -215,7 +251,7 @@ def _wanted_signals(scope: Scope, signals: list[Signal], reading: Reading, among
     if not wanted and len(scope.refusals) > refusals:
         raise HpcperfError(scope.refusals[refusals])
     for signal in wanted:
-        for series in signal.parts:
+        for series in signal.parts + signal.stand_ins:
             # An amount needs seconds to become a rate, and a rate to become an amount.
             needs_seconds = signal.as_power if series.metric.kind.is_amount else reading.view == "integral"
             if needs_seconds and series.clock == Clock.ORDER:
@@ -244,10 +280,9 @@ def _over_time(
             values = np.where(covered > 0, total / covered if view == "mean" else total, np.nan)
             note_coverage(scope, measure.name, signals, partial, ~idle if (~idle).any() else idle)
     if any(signal.sign < 0 for signal in signals) and np.any(values < 0):
-        scope.note(
-            "Some energy is negative: at times the devices' meters read more than the node's that includes them."
-        )
-    keep = (covered > 0) | (~idle & (wanted > 0))
+        scope.note("Some energy is negative: at times finer meters read more than the one that includes them.")
+    # A change over all the scattered time outside jobs and runs means nothing.
+    keep = ((covered > 0) & ~(idle & (view == "change"))) | (~idle & (wanted > 0))
     return Grouped([key[keep] for key in partial.keys], _tidy(values[keep]))
 
 
@@ -258,10 +293,10 @@ def _tidy(values: Array) -> Array:
     return np.asarray(np.where(digits < 22, np.round(values * 10**digits) / 10**digits, values))
 
 
-def _across_series(scope: Scope, call: Call, grouped: Grouped, is_amount: bool) -> Grouped:
-    partial = of_values(grouped.keys[:-1], grouped.values)
+def _across_series(scope: Scope, call: Call, grouped: Grouped, units: int, is_amount: bool) -> Grouped:
+    partial = of_values(grouped.keys[:-units], grouped.values)
     if not len(partial):
-        return empty(len(grouped.keys) - 1, grouped.unit)
+        return empty(len(grouped.keys) - units, grouped.unit)
     adds = is_amount or (call.function == "integral" and not grouped.unit.endswith("*s"))
     if partial.statistics["count"].max() > 1:
         scope.note(f"{call} is taken for each series, and then {'summed' if adds else 'averaged'} over them.")

@@ -13,9 +13,10 @@ from itertools import pairwise
 import numpy as np
 
 from hpcperf.kernels.intervals import merged_edges
-from hpcperf.model.errors import listing
-from hpcperf.model.shapes import IDLE, NONE, UNTRACED, Array, Columns, take
-from hpcperf.query.job_shares import core_shares, scan_jobs
+from hpcperf.model.errors import HpcperfError, listing
+from hpcperf.model.jobs import MOMENTS
+from hpcperf.model.shapes import IDLE, NONE, UNATTRIBUTED, UNTRACED, Array, Columns, take
+from hpcperf.query.job_shares import core_shares, scan_jobs, scan_unmetered
 from hpcperf.query.readings import Measurer, Reading, level, scaled, split_window
 from hpcperf.query.rows import JOB, Rows
 from hpcperf.query.scope import Scope
@@ -29,6 +30,8 @@ from hpcperf.store.runs import Run
 from hpcperf.store.tables import ChunkReader
 
 Tenants = dict[Run, list[int]]
+#: The fraction of a run that may lie in other jobs' time.
+_SKEW = 0.1
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,8 @@ class Planner:
         self._columns = scope.job_columns(reading.reduction.names)
         self._wanted_jobs = scope.wanted_jobs(self._columns)
         self._wants_idle = scope.may_hold(dict.fromkeys([*self._columns, "run"], IDLE))
+        if self._columns and not (scope.where and scope.where.names() & {*self._columns, "run"}):
+            scope.refuse_offsets("An offset counts from the start of one job or run. Name it in WHERE.")
         self._wants_untraced = scope.may_hold({"run": UNTRACED})
         #: The jobs on whose nodes and in whose time there is some signal.
         self.reached = np.zeros(len(self._wanted_jobs), bool)
@@ -103,15 +108,26 @@ class Planner:
         together: dict[tuple[object, ...], list[Signal]] = defaultdict(list)
         for signal in signals:
             series = signal.series
-            together[series.timebase, series.node, series.covers, series.run, series.location, signal.device].append(
-                signal
-            )
+            together[series.timebase, signal.nodes, series.run, series.location, signal.device].append(signal)
         return [
             piece
             for group in together.values()
-            for place in self._tenancy.places(group[0].series)
+            for place in self._tenancy.places(group[0])
             for piece in self._plan_place(group, place)
         ]
+
+    def plan_unmetered(self) -> Iterator[Work]:
+        """A job that is measured on only some of its nodes must show that in its coverage."""
+        catalog, partly = self._scope.catalog, []
+        reading = replace(self._reading, origin=self._scope.origin_for("UTC", None))
+        for node in self._tenancy.unmetered_nodes():
+            held, keys = catalog.allocations.on([node]), {"node": node, **catalog.place_of(node)}
+            held = held.take(np.flatnonzero((self.reached & self._wanted_jobs)[held.job]))
+            if len(held.job) and self._scope.may_hold(keys):
+                partly.append(node)
+                yield Work(len(held.job), partial(scan_unmetered, held, keys, self._columns, reading))
+        if partly:
+            self._scope.note(f"Some jobs are partial: there is no {self._tenancy.measure} for {listing(partly)}.")
 
     def note_jobs(self) -> None:
         catalog, scope = self._scope.catalog, self._scope
@@ -120,6 +136,10 @@ class Planner:
             scope.uses(part)
         if self._reading.is_amount and counted.any():
             scope.note("A node's energy goes to the jobs that hold it, split by their allocated cores.")
+        elif self._tenancy.measure == "power":
+            scope.note(
+                "This is the power of whole nodes or racks, shared or not. A job's own is sum(energy) / sum(elapsed)."
+            )
         if len(interrupted := np.flatnonzero(counted & catalog.allocations.interrupted)):
             ids = listing(jobs.text("job", job) for job in interrupted[:9].tolist())
             scope.note(
@@ -157,13 +177,34 @@ class Planner:
                 yield from self._plan_untraced(signals, held, place.fraction, start, end)
                 continue
             meanwhile = held.between(start, end)
+            self._check_strangers(active, meanwhile)
             for low, high in pairwise(np.unique([start, end, *meanwhile.start, *meanwhile.end]).tolist()):
                 for claim in _claims(active, meanwhile.between(low, high), device, self._by_context, reading.is_amount):
                     yield from self._plan_claim(signals, replace(claim, share=claim.share * place.fraction), low, high)
 
+    def _check_strangers(self, runs: Tenants, held: Holding) -> None:
+        """While only other jobs hold a run's node, the energy is theirs. A little of that is the clocks' doing."""
+        for run in self._admitted & set(runs) if self._reading.is_amount else ():
+            own = np.isin(held.job, run.jobs)
+            edges = merged_edges(held.start, held.end)
+            counts = [
+                (held.start[rows, None] <= edges[:-1]) & (held.end[rows, None] > edges[:-1]) for rows in (own, ~own)
+            ]
+            lost = int(np.diff(edges)[~counts[0].any(axis=0) & counts[1].any(axis=0)].sum())
+            ids = listing(self._scope.catalog.jobs.text("job", job) for job in held.job[~own][:9].tolist())
+            if lost > _SKEW * (run.end - run.start):
+                raise HpcperfError(
+                    f"For {lost / 1e9:g} s of run {run.name}, the log gives its node only to other jobs ({ids}), so "
+                    "its "
+                    "share is not known. Import its own job, or name that with --set job=ID --replace."
+                )
+            if lost:
+                self._scope.note(f"For {lost / 1e9:g} s of run {run.name}, its node's energy went to job {ids}.")
+
     def _with_origin(self, signals: list[Signal], runs: list[Run]) -> Reading:
         series = signals[0].series
-        origin = runs[0].start if len(runs) == 1 else self._scope.origin_for(series.timebase, series.run)
+        is_of_run = len(runs) == 1 and ("run" in self._reading.reduction.names or not self._columns)
+        origin = runs[0].start if is_of_run else self._scope.origin_for(series.timebase, series.run)
         return replace(self._reading, origin=origin)
 
     def _plan_untraced(
@@ -245,8 +286,8 @@ def _scan(
     for rows, _ in spans:
         if claim.job is not None:
             rows.columns[JOB], rows.job_columns = np.full(rows.size, claim.job, np.int32), job_columns
-        elif not (signals[0].series.run or reading.before):
-            rows.constants = dict.fromkeys(job_columns, IDLE)  # as it is when the question is about jobs alone
+        elif not (signals[0].series.run or reading.before):  # idle, as it is in a question about jobs alone
+            rows.constants = {name: UNATTRIBUTED[IDLE] if name in (JOB, *MOMENTS) else IDLE for name in job_columns}
     for signal in signals:
         measurer = Measurer(reader, signal, reading, start, end, shares)
         yield from (scaled(measurer.measure(rows), part) for rows, part in spans if rows.size)

@@ -123,6 +123,10 @@ class Signal:
     within: list[Series] = field(default_factory=list)
     #: Whether a device's streams share it, and not the node's ranks.
     device: str = ""
+    #: Meters of the same thing, which stand in wherever the first has no readings.
+    stand_ins: list[Series] = field(default_factory=list)
+    #: The nodes that it is of, if not all that its series covers.
+    covers: tuple[str, ...] | None = None
     #: Makes energy another measure, such as its cost. A curve is constant on each piece.
     factor: Curve | float = 1.0
     gap_steps: int = field(default_factory=lambda: setting("gap-steps"))
@@ -132,9 +136,14 @@ class Signal:
         return self.parts[0]
 
     @property
+    def nodes(self) -> tuple[str, ...]:
+        return self.covers or self.series.covers or (self.series.node,)
+
+    @property
     def extent(self) -> tuple[int, int]:
-        starts = [s.first - max(s.reach, 1) * (s.metric.kind in (Kind.MEAN, Kind.DELTA)) for s in self.parts]
-        ends = [s.last + max(s.reach, 1) * (s.metric.kind == Kind.MEAN_NEXT) for s in self.parts]
+        every = self.parts + self.stand_ins
+        starts = [s.first - max(s.reach, 1) * (s.metric.kind in (Kind.MEAN, Kind.DELTA)) for s in every]
+        ends = [s.last + max(s.reach, 1) * (s.metric.kind == Kind.MEAN_NEXT) for s in every]
         return min(starts), max(ends)
 
     def curve(self, reader: ChunkReader, start: int, end: int) -> Curve:
@@ -142,6 +151,10 @@ class Signal:
             return [curve_of(one, valid_readings(one, reader, start, end), self.gap_steps) for one in series]
 
         curve, factor = add_curves(read(self.parts)), self.factor
+        for other in read(self.stand_ins):
+            curve, other = on_common_edges([curve, other])
+            gaps = np.isnan(curve.left)
+            curve = Curve(curve.edges, np.where(gaps, other.left, curve.left), np.where(gaps, other.right, curve.right))
         if self.within:
             curve, *masks = on_common_edges([curve, *read(self.within)])
             curve = curve._replace(left=np.where(np.all([np.isnan(m.left) for m in masks], axis=0), np.nan, curve.left))
@@ -158,15 +171,19 @@ class Signal:
         time, value = self._points(reader, start, end)
         return Curve(time, value[:-1], value[1:])
 
-    def readings(self, reader: ChunkReader, start: int, end: int) -> tuple[Array, Array]:
+    def readings(self, reader: ChunkReader, start: int, end: int, as_stamped: bool = False) -> tuple[Array, Array]:
+        """A reading of the interval that its stamp ends counts in that interval's last nanosecond."""
         time, value = self._points(reader, start, end)
+        is_raw = not (self.stand_ins or (self.as_power and any(series.metric.kind.is_amount for series in self.parts)))
+        if is_raw and not as_stamped and all(series.metric.kind in (Kind.MEAN, Kind.DELTA) for series in self.parts):
+            time = time - 1
         rows = slice(*np.searchsorted(time, [start, end]))
         return time[rows], value[rows]
 
     def _points(self, reader: ChunkReader, start: int, end: int) -> tuple[Array, Array]:
-        if not (self.as_power and any(series.metric.kind.is_amount for series in self.parts)):
+        if not (self.as_power and any(series.metric.kind.is_amount for series in self.parts + self.stand_ins)):
             readings = [valid_readings(series, reader, start, end) for series in self.parts]
-            if all(np.array_equal(other.time, readings[0].time) for other in readings[1:]):
+            if not self.stand_ins and all(np.array_equal(other.time, readings[0].time) for other in readings[1:]):
                 return readings[0].time, sum((other.value for other in readings[1:]), readings[0].value)
             edges, left, right = self.curve(reader, start, end)
             value = np.append(left, np.nan)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from hpcperf.model.errors import listing
 from hpcperf.model.shapes import NONE
 from hpcperf.model.site import TOPOLOGY_KEYS
-from hpcperf.query.meters import NodeMeters, is_meter
+from hpcperf.query.meters import NodeMeters, is_meter, level_of
 from hpcperf.query.reduction import Reduction
 from hpcperf.query.roles import choose_it_meters
 from hpcperf.query.scope import Scope
@@ -28,7 +28,7 @@ def signal_of(parts: list[Series], as_power: bool = False) -> Signal:
 def signals_for(scope: Scope, measure: Measure, reduction: Reduction, adds_up: bool, by_context: bool) -> list[Signal]:
     series = list(measure.series)
     if measure.metered or (adds_up and all(map(is_meter, series))):
-        choices = choose_it_meters(scope, measure, reduction)
+        choices = choose_it_meters(scope, measure, reduction, adds_up)
         series = [meter for choice in choices for meter in choice.host + choice.devices]
         by_device = "device" in reduction.names
         if adds_up or measure.name == "energy":
@@ -37,6 +37,9 @@ def signals_for(scope: Scope, measure: Measure, reduction: Reduction, adds_up: b
             ]
         else:
             signals = [signal for choice in choices for signal in _power_signals(scope, choice, by_device)]
+        if not scope.meter and not reduction.names & {"sensor", "metric"}:
+            _add_stand_ins(scope, signals, list(measure.series))
+            signals = _with_remainders(scope, signals) if adds_up else signals
     else:
         series = _at_one_scope(scope, series, reduction.names)
         signals = [signal_of([one]) for one in series if one.readings]
@@ -56,6 +59,41 @@ def keyed(signals: list[Signal]) -> list[Signal]:
     for index, signal in enumerate(signals):
         signal.keys = dict.fromkeys(labels, NONE) | signal.keys | {SERIES: index}
     return signals
+
+
+def _add_stand_ins(scope: Scope, signals: list[Signal], meters: list[Series]) -> None:
+    """Where a node's meter was replaced by another of the whole node, each speaks for its own time."""
+    alternatives: dict[tuple[str, str], list[Series]] = defaultdict(list)
+    for meter in meters:
+        if meter.readings and meter.node and not (meter.run or meter.sensor.role or meter.labels or meter.covers):
+            alternatives[meter.node, meter.timebase].append(meter)
+    for signal in (signal for signal in signals if len(signal.parts) == 1 and not signal.series.labels):
+        first = signal.series
+        for other in (meter for meter in alternatives[first.node, first.timebase] if meter is not first):
+            start, end = signal.extent
+            overhang = max(start - other.first, other.last - end)
+            is_beyond = overhang > signal.gap_steps * other.reach or other.first >= end or other.last <= start
+            if is_beyond and level_of(other) == level_of(first) in ("node", "wall"):
+                signal.stand_ins.append(other)
+                scope.note(f"Where {first.metric.name} has no readings, {other.metric.name} stands in for it.")
+
+
+def _with_remainders(scope: Scope, signals: list[Signal]) -> list[Signal]:
+    """What a rack's meter reads beyond the finer meters in the rack is the energy of its nodes that have none."""
+    result = [signal for signal in signals if not signal.series.covers]
+    for whole in sorted((signal for signal in signals if signal.series.covers), key=lambda signal: len(signal.nodes)):
+        cover = set(whole.nodes)
+        inside = [signal for signal in result if set(signal.nodes) < cover]
+        measured = {node for signal in inside for node in signal.nodes}
+        if inside and (rest := tuple(node for node in whole.nodes if node not in measured)):
+            scope.note(f"The energy of {listing(rest, 4)} is {whole.series.metric.name} less its other nodes' meters.")
+            whole.covers = rest
+            result += [
+                replace(signal, sign=-signal.sign, keys=whole.keys, covers=rest, device="", within=[whole.series])
+                for signal in inside
+            ]
+        result.append(whole)
+    return result
 
 
 def _at_one_scope(scope: Scope, series: list[Series], names: set[str]) -> list[Series]:

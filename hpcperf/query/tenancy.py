@@ -32,9 +32,7 @@ class Tenancy:
 
     def __post_init__(self) -> None:
         catalog = self.scope.catalog
-        self._nodes = {
-            node for signal in self.signals if not signal.series.run for node in _nodes_of(signal.series)
-        } - {""}
+        self._nodes = {node for signal in self.signals if not signal.series.run for node in signal.nodes} - {""}
         self._by_node: dict[Run, dict[str, list[int]]] = {}
         for run in catalog.runs.values() if self.by_run else ():
             places: dict[str, list[int]] = {node: [] for node in run.nodes}
@@ -42,9 +40,9 @@ class Tenancy:
                 places[place.node].append(location)
             self._by_node[run] = places
 
-    def places(self, series: Series) -> list[Place]:
+    def places(self, signal: Signal) -> list[Place]:
         """An amount that covers several nodes is split equally among them. A gauge is the same for them all."""
-        nodes = _nodes_of(series)
+        series, nodes = signal.series, signal.nodes
         groups = [(node,) for node in nodes] if self.is_amount else [nodes]
         return [Place(1 / len(groups), self._runs(series, group), self._jobs(series, group)) for group in groups]
 
@@ -83,6 +81,12 @@ class Tenancy:
             self.scope.note(f"{series.metric.name} names no node, and was taken to apply to every job.")
         return allocations.on(allocations.nodes)
 
+    def unmetered_nodes(self) -> list[str]:
+        """The nodes of jobs that no signal is of."""
+        is_everywhere = any(signal.nodes == ("",) for signal in self.signals)
+        metered = {node for signal in self.signals for node in signal.nodes}
+        return [] if is_everywhere else [node for node in self.scope.catalog.allocations.nodes if node not in metered]
+
     def check_jobs(self) -> None:
         if not any(signal.series.clock == Clock.UTC for signal in self.signals):
             raise HpcperfError(
@@ -109,7 +113,7 @@ class Tenancy:
         scope, measure = self.scope, self.measure
         reached: dict[Run, set[str]] = defaultdict(set)
         for signal in self.signals:
-            for run in self._runs(signal.series, nodes := _nodes_of(signal.series)):
+            for run in self._runs(signal.series, nodes := signal.nodes):
                 reached[run].update(nodes)
         runs = scope.runs()
         reasons = [self._reason(run) for run in runs if run not in reached]
@@ -164,7 +168,3 @@ class Tenancy:
             f"Run {run.name} was on {listing(run.nodes)}, and there is {measure} only for "
             f"{listing(sorted(self._nodes))}. If they are the same, import one again with --node NAME --replace."
         )
-
-
-def _nodes_of(series: Series) -> tuple[str, ...]:
-    return series.covers or (series.node,)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hpcperf.model.activity import ACTIVITIES
 from hpcperf.model.contexts import CONTEXT_KEYS
 from hpcperf.model.errors import HpcperfError, listing, nearest
-from hpcperf.model.jobs import MOMENTS
+from hpcperf.model.jobs import MOMENTS, STATES
 from hpcperf.model.metrics import QUANTITIES, Metric
 from hpcperf.model.shapes import MESSAGE_KINDS, Shape
 from hpcperf.model.site import TOPOLOGY_KEYS
@@ -70,8 +70,9 @@ def values_of(catalog: Catalog, key: str) -> set[str] | None:
     if key in ("time", "iteration") or not all(table.columns[key].is_text for table in tables):
         return None
     values = {label for table in tables for label in table.labels(key)}
-    values |= {"kind": set(MESSAGE_KINDS), "location_kind": {"thread", "stream"}}.get(key, set())
+    values |= {"state": set(STATES), "kind": set(MESSAGE_KINDS), "location_kind": {"thread", "stream"}}.get(key, set())
     values |= {str(own[key]) for series in catalog.series if key in (own := series.keys())}
+    values |= set(catalog.allocations.nodes) if key == "node" and catalog.jobs.parts else set()
     values |= catalog.site.places(key) if key in TOPOLOGY_KEYS else set()
     for run in catalog.runs.values():
         if key in LOCATION_KEYS:

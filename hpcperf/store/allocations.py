@@ -71,6 +71,11 @@ class Allocations:
         held = held.take(np.unique(held.job, return_index=True)[1])
         return held.take(np.argsort(held.start, kind="stable"))
 
+    def memberships(self) -> tuple[Array, Array]:
+        """Every job with each of its nodes, as an index into `nodes`."""
+        job, member = expand_ranges(self._first, self.node_counts)
+        return job, self._members[member]
+
     def nodes_of(self, job: int) -> list[str]:
         return [self.nodes[node] for node in self._members[self._first[job] :][: self.node_counts[job]]]
 

@@ -67,7 +67,10 @@ class Catalog:
     def _linked(self) -> tuple[list[StoredPart], dict[str, Run]]:
         by_run: dict[str, list[StoredPart]] = {}
         for part in self._imported:
-            if (name := part.segment.manifest.run) and not {"jobs", "steps"} >= set(part.info.tables):
+            manifest, is_log = part.segment.manifest, set(part.info.tables) <= {"jobs", "steps"}
+            if (name := manifest.run) and (
+                part.info.is_trace or not (is_log or manifest.is_beside_run(part.info.source))
+            ):
                 by_run.setdefault(name, []).append(part)
         runs: dict[str, Run] = {}
         placed: dict[StoredPart, StoredPart] = {}

@@ -86,3 +86,12 @@ class Manifest(Struct, omit_defaults=True):
     site: Site | None = None
     #: The sources that this segment supersedes, as (segment, index of the source in it).
     removes: list[tuple[str, int]] = []
+
+    def stands_alone(self, source: int) -> bool:
+        """Whether a source is the site's own data, on the wall clock, whichever run it was imported with."""
+        own = [part for part in self.parts if part.source == source]
+        return all(part.clock == Clock.UTC and not (part.is_trace or part.locations or part.shift) for part in own)
+
+    def is_beside_run(self, source: int) -> bool:
+        """Whether it is such a source, and came with traces, which are what the run's name is for."""
+        return self.stands_alone(source) and any(part.is_trace for part in self.parts)
