@@ -110,8 +110,6 @@ def main():
         }
     harness.require_agreement(results, tolerance=0)
     harness.print_table(f"{options.rows:,} samples attributed to {options.rows:,} states", results)
-    fastest = min(list(results)[1:], key=lambda name: results[name]["best"])
-    print(f"\nhpcperf is {results[fastest]['best'] / results['hpcperf']['best']:.1f} times as fast as {fastest}.")
 
 
 if __name__ == "__main__":

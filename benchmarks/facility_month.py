@@ -7,6 +7,8 @@ job runs beside a DuckDB range join over the same data in DuckDB's own tables.
 import argparse
 import shutil
 import tempfile
+import threading
+from functools import partial
 from pathlib import Path
 
 import harness
@@ -14,6 +16,8 @@ import harness
 START, MINUTES = 1_772_323_200, 30 * 24 * 60
 #: Each reading is the mean of the minute that it ends, which both sides can divide among jobs exactly.
 MEANING = "power=power[W]:mean"
+#: Seconds after which a DuckDB join is stopped.
+PATIENCE = 60
 
 
 def prepare(folder, nodes, jobs):
@@ -90,7 +94,7 @@ def join_with_hpcperf(folder):
     return work
 
 
-def join_with_duckdb(folder):
+def join_with_duckdb(folder, by_day=False):
     import duckdb
 
     database = duckdb.connect().execute("SET enable_progress_bar = false")
@@ -104,15 +108,34 @@ def join_with_duckdb(folder):
            FROM read_parquet(?)""",
         [str(folder / "jobs.parquet")],
     )
-    query = """SELECT job::VARCHAR, sum(watts * (least(until, "end") - greatest(until - 60, start)))
-               FROM readings JOIN held ON readings.node = held.node AND until > start AND until < "end" + 60
-               GROUP BY job"""
-    return lambda: dict(database.execute(query).fetchall())
+    # Without the day as a second equality, DuckDB tries each reading against every job of its node.
+    query = f"""WITH daily AS (SELECT *, unnest(range(start // 86400, ("end" + 60) // 86400 + 1)) AS day FROM held)
+                SELECT job::VARCHAR, sum(watts * (least(until, "end") - greatest(until - 60, start)))
+                FROM readings JOIN {"daily" if by_day else "held"} AS jobs
+                  ON readings.node = jobs.node AND until > start AND until < "end" + 60
+                     {"AND until // 86400 = day" * by_day}
+                GROUP BY job"""
+
+    def work():
+        timer = threading.Timer(PATIENCE, database.interrupt)
+        timer.start()
+        try:
+            return dict(database.execute(query).fetchall())
+        except duckdb.InterruptException:
+            return None
+        finally:
+            timer.cancel()
+
+    return work
 
 
 STAGES = {
     "Import": {"hpcperf ingest": import_with_hpcperf, "pyarrow.csv.read_csv": read_with_pyarrow},
-    "Energy by job": {"hpcperf ask": join_with_hpcperf, "DuckDB range join": join_with_duckdb},
+    "Energy by job": {
+        "hpcperf ask": join_with_hpcperf,
+        "DuckDB range join": join_with_duckdb,
+        "DuckDB range join, also on the day": partial(join_with_duckdb, by_day=True),
+    },
 }
 
 
@@ -136,8 +159,6 @@ def main():
             }
             harness.require_agreement(results)
             harness.print_table(f"{stage}: {options.nodes * MINUTES:,} readings, {options.jobs:,} jobs", results)
-            ours, theirs = (result["best"] for result in results.values())
-            print(f"\nhpcperf has {theirs / ours:.2f} times the speed of its peer.")
 
 
 if __name__ == "__main__":

@@ -21,6 +21,8 @@ def report(work, repeats):
         start = time.perf_counter()
         answer = work()
         seconds.append(time.perf_counter() - start)
+        if answer is None:  # it was stopped
+            break
     print(json.dumps({"first": seconds[0], "best": min(seconds), "megabytes": peak_megabytes(), "answer": answer}))
 
 
@@ -30,7 +32,7 @@ def run_child(script, *arguments):
 
 
 def require_agreement(results, tolerance=1e-9):
-    (first, expected), *others = ((name, result["answer"]) for name, result in results.items())
+    (first, expected), *others = ((name, result["answer"]) for name, result in results.items() if result["answer"])
     for name, answer in others:
         agrees = answer.keys() == expected.keys() and all(
             math.isclose(answer[key], expected[key], rel_tol=tolerance) for key in expected
@@ -40,6 +42,11 @@ def require_agreement(results, tolerance=1e-9):
 
 
 def print_table(title, results):
-    print(f"\n{title}\n\n| | Best (s) | First call (s) | Peak memory (MB) |\n|---|--:|--:|--:|")
+    """The first contender is hpcperf."""
+    ours = next(iter(results.values()))["best"]
+    print(f"\n{title}\n\n| | Best (s) | Over hpcperf's | First call (s) | Peak memory (MB) |\n|---|--:|--:|--:|--:|")
     for name, result in results.items():
-        print(f"| {name} | {result['best']:.2f} | {result['first']:.2f} | {result['megabytes']:,.0f} |")
+        best, first, over = result["best"], result["first"], "" if result["answer"] else "over "
+        print(
+            f"| {name} | {over}{best:.2f} | {over}{best / ours:.2f} | {over}{first:.2f} | {result['megabytes']:,.0f} |"
+        )

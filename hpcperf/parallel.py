@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import dask.base
@@ -41,3 +42,22 @@ def map_reduce(name: str, tasks: Sequence[Callable[[], T]], merge: Callable[[lis
         graph.update({key: (merge, group) for key, group in zip(level, groups, strict=True)})
     result: T = _compute(graph, level[0], serial) if tasks else merge([])
     return result
+
+
+class Behind:
+    """Does one step of a task on a second thread while the task prepares the next. At most one is under way."""
+
+    def __init__(self) -> None:
+        self._pending: Future[None] | None = None
+
+    def start(self, step: Callable[[], None]) -> None:
+        self.wait()
+        pool = ThreadPoolExecutor(1)
+        self._pending = pool.submit(step)
+        pool.shutdown(wait=False)
+
+    def wait(self) -> None:
+        """Let the step under way finish, and raise what it raised."""
+        pending, self._pending = self._pending, None
+        if pending:
+            pending.result()

@@ -3,9 +3,10 @@
 import glob
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from hpcperf.store.segments import is_store
 #: Inside a directory, other text is taken for a README or a log rather than for a table.
 _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq", ".xlsx"}
 _DATA_SUFFIXES = _TABLE_SUFFIXES | {".cali", ".otf2"}
+_HASHED_BYTES = 32 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +53,9 @@ def find_inputs(paths: Iterable[Any], options: Options, notes: list[str]) -> lis
     found = [files[path] for path in sorted(files, key=lambda path: natural_order(str(path)))] + frames
     if not found:
         raise HpcperfError("Nothing to import. Give at least one file, directory or glob.")
-    hashes = run_all("hash", [partial(_content_hash, source, entry) for source, entry in found])
+    pieces = [_hash_tasks(source, entry) for source, entry in found]
+    digests = iter(run_all("hash", [task for tasks in pieces for task in tasks]))
+    hashes = [hashlib.sha256(b"".join(islice(digests, len(tasks)))).hexdigest() for tasks in pieces]
     return [
         Input(
             source, entry, SourceInfo(source.name, str(source.path.resolve()) if source.path else "", sha, entry.name)
@@ -113,17 +117,32 @@ def _search(folder: Path, forced: Format | None, notes: list[str]) -> list[tuple
     return found
 
 
-def _content_hash(source: Source, entry: Format) -> str:
-    digest = hashlib.sha256()
+def _hash_tasks(source: Source, entry: Format) -> list[Callable[[], bytes]]:
+    """A source's hash is that of the digests of its pieces, which can be taken in parallel."""
     if source.path is None:
-        import pandas as pd
+        return [partial(_frame_digest, source.frame)]
+    paths = [source.path, *entry.members(source.path)]
+    return [
+        partial(_file_digest, path, start)
+        for path in paths
+        for start in range(0, path.stat().st_size + 1, _HASHED_BYTES)
+    ]
 
-        digest.update(repr(list(source.frame.columns)).encode())
-        for partition in getattr(source.frame, "partitions", [source.frame]):
-            rows = partition if isinstance(partition, pd.DataFrame) else partition.compute(scheduler="sync")
-            digest.update(pd.util.hash_pandas_object(rows).to_numpy().tobytes())
-    else:
-        for path in [source.path, *entry.members(source.path)]:
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
+
+def _file_digest(path: Path, start: int) -> bytes:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        file.seek(start)
+        for _ in range(32):
+            digest.update(file.read(_HASHED_BYTES // 32))
+    return digest.digest()
+
+
+def _frame_digest(frame: Any) -> bytes:
+    import pandas as pd
+
+    digest = hashlib.sha256(repr(list(frame.columns)).encode())
+    for partition in [frame] if isinstance(frame, pd.DataFrame) else frame.partitions:
+        rows = partition if isinstance(partition, pd.DataFrame) else partition.compute(scheduler="sync")
+        digest.update(pd.util.hash_pandas_object(rows).to_numpy().tobytes())
+    return digest.digest()

@@ -30,6 +30,7 @@ def import_part(read: ReadTask, source: Source, index: int, options: Options, fo
     scratch = folder.with_name(f".sort-{folder.name}")
     try:
         shutil.rmtree(folder, ignore_errors=True)  # Dask runs a task again if its worker dies
+        folder.mkdir(parents=True)
         part = Part(source, options, scratch)
         read(part)
         return Written(_write(part, index, folder), part.names_seen, part.rules_used)

@@ -32,16 +32,21 @@ def integrate(starts: Array, ends: Array, edges: Array, left: Array, right: Arra
             piece = max(int(np.searchsorted(edges, starts[row], side="right")) - 1, 0)
         while piece < len(left) - 1 and edges[piece + 1] <= starts[row]:
             piece += 1
+        start, stop = starts[row], ends[row]
+        amount = covered = change = 0.0
         for at in range(piece, len(left)):
-            if edges[at] >= ends[row]:
+            low, high = edges[at], edges[at + 1]
+            if low >= stop:
                 break
-            begin, end = max(starts[row], edges[at]), min(ends[row], edges[at + 1])
+            begin, end = max(start, low), min(stop, high)
             if end > begin and not np.isnan(left[at]):
-                slope = (right[at] - left[at]) / (edges[at + 1] - edges[at])
-                seconds = (end - begin) / 1e9 * weights[at]
-                out[0, row] += seconds * (left[at] + slope * ((begin - edges[at]) + (end - begin) / 2))
-                out[1, row] += seconds
-                out[2, row] += slope * (end - begin) * weights[at]
+                length, level = (end - begin) * weights[at], left[at]
+                if right[at] != level:
+                    slope = (right[at] - level) / (high - low)
+                    level += slope * ((begin - low) + (end - begin) / 2)
+                    change += slope * length
+                amount, covered = amount + length * level, covered + length
+        out[0, row], out[1, row], out[2, row] = amount / 1e9, covered / 1e9, change
     return out
 
 

@@ -1,7 +1,6 @@
 """From the arrays of an answer to a data frame: order, types, and the rows for what is unattributed."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -39,11 +38,12 @@ def sort_key(values: Array, descending: bool) -> list[Array]:
     last = is_unattributed(values)
     if values.dtype == object:
         codes, distinct = pd.factorize(values)
-        # Plain numbers, as most job ids are, sort by length and then by text, which is far quicker.
-        is_numbers = all(text in UNATTRIBUTED or (text.isdecimal() and text[0] != "0") for text in distinct)
-        by_value: Callable[[str], Any] = (lambda text: (len(text), text)) if is_numbers else natural_order
-        keys = [by_value(text) for text in distinct]
-        order = sorted(range(len(keys)), key=keys.__getitem__)
+        if all(text.isdecimal() and text[0] != "0" for text in distinct[~is_unattributed(distinct)]):
+            # Plain numbers, as most job ids are, sort by length and then by text, which is far quicker.
+            texts = distinct.astype(str)
+            order = np.lexsort((texts, np.strings.str_len(texts))).tolist()
+        else:
+            order = sorted(range(len(distinct)), key=lambda code: natural_order(distinct[code]))
         values = np.argsort(order)[codes] if order else codes
     elif values.dtype.kind == "f":
         # Ties must not be broken by the last bits of a sum, which depend on how the data was chunked.

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import Array, Columns, concatenate, take, widen
+from hpcperf.parallel import Behind
 
 
 class _SortedRun:
@@ -26,26 +28,32 @@ class _SortedRun:
         if np.any((time[1:] < time[:-1]) & (tracks[1:] == tracks[:-1])):
             orders = [start + np.argsort(time[start:stop], kind="stable") for start, stop in pairwise(edges)]
             columns = take(columns, np.concatenate(orders))
-        self._columns = columns
+        self._columns, self._size = columns, len(tracks)
+        self._held = slice(0, self._size)
         self._files: dict[str, tuple[Path, np.dtype[Any]]] = {}
 
     def spill(self, scratch: Path) -> None:
-        scratch.mkdir(parents=True, exist_ok=True)
+        scratch.mkdir(exist_ok=True)  # and not its parents, which a failed import may have just removed
         folder = Path(tempfile.mkdtemp(dir=scratch))
         for index, (name, values) in enumerate(self._columns.items()):
             values.tofile(folder / str(index))
             self._files[name] = folder / str(index), values.dtype
-        self._columns = {}
+        self._columns, self._held = {}, slice(0, 0)
 
     def times(self, track: int) -> Array:
         times = np.memmap(self._files["time"][0], np.int64, "r") if self._files else self._columns["time"]
         return times[slice(*self.ranges[track])]
 
-    def rows(self, start: int, stop: int) -> Columns:
-        return take(self._columns, slice(start, stop)) | {
-            name: np.fromfile(path, dtype, stop - start, offset=start * dtype.itemsize)
-            for name, (path, dtype) in self._files.items()
-        }
+    def rows(self, start: int, stop: int, ahead: int) -> Columns:
+        """From files, up to `ahead` further rows are read and kept, since the next track's are asked for next."""
+        if self._files and not self._held.start <= start <= stop <= self._held.stop:
+            self._held = slice(start, max(stop, min(start + ahead, self._size)))
+            count = self._held.stop - start
+            self._columns = {
+                name: np.fromfile(path, dtype, count, offset=start * dtype.itemsize)
+                for name, (path, dtype) in self._files.items()
+            }
+        return take(self._columns, slice(start - self._held.start, stop - self._held.start))
 
 
 class Sorter:
@@ -59,6 +67,7 @@ class Sorter:
         self._tracks: list[Array] = []
         self._batches: list[Columns] = []
         self._held = 0
+        self._behind = Behind()
 
     def add(self, track: int | Array, columns: Columns) -> None:
         rows = len(columns["time"])
@@ -69,14 +78,22 @@ class Sorter:
         self._batches.append(columns)
         self._held += rows
         if self._held * max(len(self.dtypes), 4) >= 4 * self._limit:
-            self._seal()
+            self._behind.start(partial(self._add_run, *self._taken(), spill=True))
+
+    def _taken(self) -> tuple[list[Array], list[Columns]]:
+        taken = self._tracks, self._batches
+        self._tracks, self._batches, self._held = [], [], 0
+        return taken
+
+    def _add_run(self, tracks: list[Array], batches: list[Columns], spill: bool) -> None:
+        self._runs.append(_SortedRun(np.concatenate(tracks), concatenate(batches)))
+        if spill:
             self._runs[-1].spill(self._scratch)
 
     def _seal(self) -> None:
+        self._behind.wait()
         if self._batches:
-            tracks, columns = np.concatenate(self._tracks), concatenate(self._batches)
-            self._tracks, self._batches, self._held = [], [], 0
-            self._runs.append(_SortedRun(tracks, columns))
+            self._add_run(*self._taken(), spill=False)
 
     def tracks(self) -> list[int]:
         self._seal()
@@ -86,7 +103,7 @@ class Sorter:
         """One track's rows in batches, each with every column. Rows of equal time are never parted."""
         self._seal()
         runs = [run for run in self._runs if track in run.ranges]
-        bounds = [np.array(run.ranges[track]) for run in runs]
+        bounds: list[Any] = [run.ranges[track] for run in runs]
         if sum(stop - start for start, stop in bounds) > self._limit:
             stride = max(self._limit // 256, 1)
             probes = np.sort(np.concatenate([np.array(run.times(track)[::stride]) for run in runs]))
@@ -97,7 +114,9 @@ class Sorter:
             ]
         for window in range(len(bounds[0]) - 1 if runs else 0):
             spans = [(run, int(edges[window]), int(edges[window + 1])) for run, edges in zip(runs, bounds, strict=True)]
-            if pieces := [run.rows(start, stop) for run, start, stop in spans if stop > start]:
+            if pieces := [
+                run.rows(start, stop, 2 * self._limit // len(self._runs)) for run, start, stop in spans if stop > start
+            ]:
                 batch = concatenate(pieces, self.dtypes)
                 time = batch["time"]
                 yield take(batch, np.argsort(time, kind="stable")) if np.any(time[1:] < time[:-1]) else batch

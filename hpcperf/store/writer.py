@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import MISSING, NONE, Columns, concatenate, take
+from hpcperf.parallel import Behind
 from hpcperf.store.chunks import describe_array, describe_group, write_chunk, write_whole
 from hpcperf.store.manifest import BlockIndex, ColumnInfo, TableInfo
 
@@ -16,6 +18,7 @@ def write_table(folder: Path, batches: Iterable[tuple[int, Columns]]) -> TableIn
     """Write batches that have the same columns and come by track, each track in time order."""
     table = TableInfo(0, setting("chunk-rows"), {}, BlockIndex())
     pending: list[Columns] = []
+    behind = Behind()
     describe_group(folder)
     for track, batch in batches:
         if not table.columns:
@@ -27,10 +30,12 @@ def write_table(folder: Path, batches: Iterable[tuple[int, Columns]]) -> TableIn
             _index(table, track, pending[-1], size)
             done, table.rows = done + size, table.rows + size
             if table.rows % table.chunk_rows == 0:
-                _flush(folder, table, pending)
+                behind.start(partial(_flush, folder, table, table.rows // table.chunk_rows - 1, pending))
+                pending = []
+    behind.wait()
     table.chunk_rows = min(table.chunk_rows, table.rows)
     if pending:
-        _flush(folder, table, pending)
+        _flush(folder, table, (table.rows - 1) // table.chunk_rows, pending)
     for name, column in table.columns.items():
         describe_array(
             folder / column.array, column.dtype, {"row": table.rows}, [table.chunk_rows], {"long_name": name}
@@ -74,7 +79,6 @@ def _index(table: TableInfo, track: int, rows: Columns, size: int) -> None:
         blocks.last_iteration.append(max(greatest, blocks.last_iteration.pop()) if continues else greatest)
 
 
-def _flush(folder: Path, table: TableInfo, pending: list[Columns]) -> None:
+def _flush(folder: Path, table: TableInfo, chunk: int, pending: list[Columns]) -> None:
     for name, values in concatenate(pending).items():
-        write_chunk(folder / table.columns[name].array, (table.rows - 1) // table.chunk_rows, values, table.chunk_rows)
-    pending.clear()
+        write_chunk(folder / table.columns[name].array, chunk, values, table.chunk_rows)
