@@ -1,8 +1,10 @@
 """Archives written by Score-P and EZTrace, against the figures that other tools gave for them."""
 
-from collections import Counter
-from functools import cache
+from collections import Counter, defaultdict
+from fractions import Fraction
+from functools import cache, partial
 
+import otf2
 import pytest
 from oracles import expected_in, notes, table, value
 
@@ -22,11 +24,6 @@ def load(shared_data, tmp_path_factory):
         return hpcperf.ingest(tmp_path_factory.mktemp(name) / "store", case, column=column), expected_in(case)
 
     return load_case
-
-
-def rounded(seconds, intervals):
-    """Stamps are rounded to nanoseconds, which moves an interval by up to one. The figures have 12 digits."""
-    return pytest.approx(seconds, rel=0, abs=intervals * 1e-9 + seconds * 5e-12)
 
 
 def exactly(figures):
@@ -64,24 +61,59 @@ def test_eztrace_messages(load, name):
     assert collectives(store) == expected["collective_end_records"]
 
 
+def read_with_bindings(anchor):
+    """Every event, with its exact seconds from the archive's global offset."""
+    with otf2.reader.open(str(anchor)) as reader:
+        clock = reader.definitions.clock_properties
+        return [
+            (location, event, Fraction(event.time - clock.global_offset, clock.timer_resolution))
+            for location, event in reader.events
+        ]
+
+
+def stack_times(stamped):
+    """Inclusive and exclusive seconds by region, and the seconds from the first event to the last."""
+    inclusive, exclusive, stacks = Counter(), Counter(), defaultdict(list)
+    for location, event, time in stamped:
+        stack = stacks[location]
+        if isinstance(event, otf2.events.Enter):
+            stack.append((event.region.name, time))
+        elif isinstance(event, otf2.events.Leave):
+            depth = max(depth for depth, (name, _) in enumerate(stack) if name == event.region.name)
+            name, entered = stack.pop(depth)
+            exclusive[name] += time - entered
+            if stack:
+                exclusive[stack[-1][0]] -= time - entered
+            if name not in dict(stack):
+                inclusive[name] += time - entered
+    times = [time for _, _, time in stamped]
+    return inclusive, exclusive, max(times) - min(times)
+
+
 @pytest.mark.parametrize("name", SCORE_P)
-def test_score_p_times(load, name):
+def test_score_p_times(load, shared_data, name):
+    """The given figures are in timer ticks and ours in nanoseconds, so one oracle has to reproduce both."""
     store, expected = load(name)
-    found, children = table(store, REGIONS), Counter()
-    names = sorted(found, key=len, reverse=True)
-    for path, calls in table(store, "SELECT sum(calls) GROUP BY path").items():
-        above = path.removesuffix(next(region for region in names if path.endswith(region)))[:-1]
-        children[next((region for region in names if above.endswith(region)), None)] += calls
+    stamped = read_with_bindings(shared_data / "otf2" / name / expected["entry"])
+    inclusive, exclusive, span = stack_times(stamped)
+    to_12_digits = partial(pytest.approx, rel=5e-12, abs=0)
+    assert span == to_12_digits(expected["first_to_last_event_s"])
+    if "total_exclusive_s" in expected:
+        assert exclusive.total() == to_12_digits(expected["total_exclusive_s"])
     for region, figures in expected["regions"].items():
-        calls = figures["calls"]
-        exclusive = rounded(figures["exclusive_s"], calls + children[region])
-        assert found[region] == (calls, rounded(figures["inclusive_s"], calls), exclusive)
-    assert value(store, "SELECT sum(elapsed)") == rounded(expected["first_to_last_event_s"], 1)
+        given = to_12_digits((figures["inclusive_s"], figures["exclusive_s"]))
+        assert (inclusive[region], exclusive[region]) == given
+
+    inclusive, exclusive, span = stack_times([(location, event, round(time, 9)) for location, event, time in stamped])
+    found = table(store, REGIONS)
+    for region, figures in expected["regions"].items():
+        assert found[region] == exactly((figures["calls"], float(inclusive[region]), float(exclusive[region])))
+    assert value(store, "SELECT sum(elapsed)") == exactly(float(span))
     assert list(table(store, "SELECT sum(duration) GROUP BY node")) == expected["hosts"]
     assert list(table(store, "SELECT sum(duration) GROUP BY rank")) == list(range(expected["n_processes"]))
     assert value(store, "SELECT sum(calls)") == expected["events"]["Enter"]
     if "total_exclusive_s" in expected:
-        assert value(store, "SELECT sum(duration)") == rounded(expected["total_exclusive_s"], children[None])
+        assert value(store, "SELECT sum(duration)") == exactly(float(exclusive.total()))
         assert len(found) == expected["n_region_names"]
 
 
