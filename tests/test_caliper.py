@@ -4,7 +4,8 @@ import json
 
 import dask.config
 import pytest
-from oracles import NONE, SECOND, CaliFile, notes, table, value
+from oracles import NONE, SECOND, notes, table, value
+from trace_writers import CaliFile
 
 from hpcperf import HpcperfError
 

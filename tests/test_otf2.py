@@ -4,7 +4,8 @@ import dask.config
 import otf2
 import pandas as pd
 import pytest
-from oracles import COUNTER, SECOND, START, Event, events, notes, otf2_archive, table, value
+from oracles import COUNTER, SECOND, START, Event, events, notes, table, value
+from trace_writers import otf2_archive
 
 STREAM = otf2.LocationType.ACCELERATOR_STREAM
 PAIRS = "SELECT sum(bytes) GROUP BY sender, receiver"

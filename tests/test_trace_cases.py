@@ -2,7 +2,8 @@
 
 import pandas as pd
 import pytest
-from oracles import COUNTER, SECOND, START, WRITERS, Event, events, notes, table, value
+from oracles import COUNTER, SECOND, START, Event, events, notes, table, value
+from trace_writers import WRITERS
 
 TIMES = "SELECT sum(duration), inclusive(duration), sum(calls) GROUP BY region"
 every_format = pytest.mark.parametrize("form", WRITERS)

@@ -9,7 +9,8 @@ import numpy as np
 import oracles
 import pandas as pd
 import pytest
-from oracles import COUNTER, IDLE, NONE, PHASES, SECOND, START, WRITERS, Event, inclusive_totals, table, totals, value
+from oracles import COUNTER, IDLE, NONE, PHASES, SECOND, START, Event, inclusive_totals, table, totals, value
+from trace_writers import WRITERS
 
 import hpcperf
 
