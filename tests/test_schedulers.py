@@ -452,6 +452,16 @@ def test_json_documents_in_a_row_and_one_cut_off(read):
         read(text[:-100])
 
 
+@pytest.mark.parametrize("batch_bytes", [50, 1 << 20])
+def test_a_bad_job_in_json_is_named_by_its_line(read, batch_bytes):
+    document = sacct_json(24)
+    document["jobs"].append("no job")
+    text = json.dumps(document, indent=2)
+    line = text[: text.index('"no job"')].count("\n") + 1
+    with dask.config.set({"hpcperf.batch-bytes": batch_bytes}):
+        assert f"line {line}" in read(text).notes
+
+
 def grid_engine(job, start, end, host="n1", failed=0, status=0, pe="NONE", slots=1, task=0, part="NONE", later=None):
     """With the fields that come `later`, stamps are in milliseconds."""
     scale = 1000 if later else 1

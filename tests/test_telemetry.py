@@ -348,7 +348,7 @@ def test_a_job_on_a_shared_node_gives_only_its_finer_series(write, ingest):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        (json.dumps(RESPONSE)[:-70], {}, "character .*the JSON ends before it is complete"),
+        (json.dumps(RESPONSE)[:-70], {}, "character .*the JSON is cut off"),
         (json.dumps(RESPONSE, indent=1).replace('"job":', '"job"'), {}, r"line \d+: this is not valid JSON"),
         ('{"status":"error","errorType":"timeout","error":"too slow"}', {}, "failed query.*too slow"),
         ('{"status":"success","data":{"resultType":"matrix","result":[]}}', {}, "no events or readings"),

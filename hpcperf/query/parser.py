@@ -20,7 +20,7 @@ from hpcperf.query.syntax import (
     Query,
     Test,
     conjunction,
-)  # fmt: skip
+)
 
 MAX_LENGTH, MAX_DEPTH = 100_000, 60
 FORM = "SELECT aggregate(measure), ... [FROM ...] [WHERE ...] [GROUP BY ...] [HAVING ...] [ORDER BY ...] [LIMIT n]"

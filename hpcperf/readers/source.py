@@ -1,12 +1,13 @@
 """What an import reads from: a file, plain or compressed, or a data frame."""
 
+import io
 import lzma
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, TextIO
 
 import fsspec
 
@@ -28,6 +29,11 @@ class Source:
 
     def error(self, cause: str, place: str = "") -> HpcperfError:
         return HpcperfError(f"{self.name}{', ' if place else ''}{place}: {cause}")
+
+    @contextmanager
+    def open_text(self, errors: str = "replace") -> Iterator[TextIO]:
+        with self.open() as stream, io.TextIOWrapper(stream, encoding="utf-8-sig", errors=errors) as text:
+            yield text
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:

@@ -18,7 +18,7 @@ from hpcperf.readers.schedulers.sacct_fields import FIELDS, STATES, Holds, field
 from hpcperf.readers.schedulers.sacct_fixed import CUT
 from hpcperf.readers.schedulers.sacct_header import ZIP, is_json
 from hpcperf.readers.schedulers.sacct_ids import Ids, id_column, number_earlier_runs, read_ids
-from hpcperf.readers.schedulers.sacct_json import open_json
+from hpcperf.readers.schedulers.sacct_json import open_document
 from hpcperf.readers.schedulers.sacct_text import SPREADSHEET_DELIMITERS, open_text
 from hpcperf.readers.schedulers.sacct_times import Moments, StampReader, settle
 from hpcperf.readers.schedulers.sacct_workbook import open_sheets
@@ -53,7 +53,7 @@ _MOST_STEPS_HELD = 1 << 20
 
 def read(part: Part) -> None:
     head = part.source.head()
-    table = open_sheets(part) if head.startswith(ZIP) else open_json(part) if is_json(head) else open_text(part)
+    table = open_sheets(part) if head.startswith(ZIP) else open_document(part) if is_json(head) else open_text(part)
     reader = _Reader(part, table)
     for batch in _whole_jobs(table, reader.faults):
         reader.add(batch)

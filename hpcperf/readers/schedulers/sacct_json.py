@@ -1,21 +1,17 @@
 """`sacct --json` as the rows that `sacct --parsable2` prints. Its schema changes with each version of Slurm."""
 
 import json
-import re
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from hpcperf.model.settings import setting
+from hpcperf.readers.json_stream import JsonStream, open_json
 from hpcperf.readers.part import Part
-from hpcperf.readers.source import Source
-from hpcperf.readers.tables.lines import open_lines
 from hpcperf.readers.tables.table import Batch, Misfit, Request, Table
 
-LONGEST_JOB = 256 << 20
 _JOBS_IN_A_BATCH = 1 << 13
 _OF_BOTH = {
     "Start": "time.start",
@@ -72,74 +68,30 @@ _NAMES = list(dict.fromkeys([*_WORKED_OUT, *_OF_JOBS, *_OF_STEPS, *_CPU_TIMES]))
 #: Slurm's marks for no value and for no limit.
 _NO_VALUES = {2**32 - 2, 2**32 - 1, 2**63 - 1, 2**64 - 2, 2**64 - 1}
 _NAMED_STEPS = {-5: "batch", -4: "extern", -6: "interactive"}
-_BLANK = re.compile(r"[\s,:]*")
 
 
-def open_json(part: Part) -> Table:
+def open_document(part: Part) -> Table:
     def read(request: Request) -> Iterator[Batch]:
-        with open_lines(part.source) as text:
-            jobs = _Stream(part.source, text).jobs()
+        with open_json(part.source, json.JSONDecoder(strict=False)) as stream:
+            jobs = _jobs(stream)
             while (batch := _batch(islice(jobs, _JOBS_IN_A_BATCH))).misfits or len(batch.lines):
                 yield batch
 
     return Table(part.source, list(_NAMES), read, "line {}".format)
 
 
-class _Stream:
-    """The elements of the array `jobs`, one at a time, from one document or from several in a row."""
-
-    def __init__(self, source: Source, file: TextIO) -> None:
-        self._source, self._file = source, file
-        self._text, self._at, self._line = "", 0, 1
-        self._decoder = json.JSONDecoder(strict=False)
-
-    def _read_more(self) -> bool:
-        rest = self._text[self._at :]
-        more = self._file.read(max(setting("batch-bytes"), len(rest))) if len(rest) < LONGEST_JOB else ""
-        self._text, self._at = rest + more.encode(errors="replace").decode(), 0
-        return bool(more)
-
-    def _move_to(self, place: int) -> None:
-        self._line += self._text.count("\n", self._at, place)
-        self._at = place
-
-    def _peek(self) -> str:
-        """The next character that is no space or separator; empty at the end of the file."""
-        while True:
-            blank = _BLANK.match(self._text, self._at)
-            self._move_to(blank.end() if blank else self._at)
-            if self._at < len(self._text) or not self._read_more():
-                return self._text[self._at : self._at + 1]
-
-    def _passes(self, mark: str) -> bool:
-        found = self._peek() == mark
-        self._at += found
-        return found
-
-    def _value(self) -> Any:
-        self._peek()
-        while True:
-            try:
-                value, end = self._decoder.raw_decode(self._text, self._at)
-            except (ValueError, RecursionError) as problem:
-                line = self._line + self._text.count("\n", self._at, getattr(problem, "pos", self._at))
-                if not self._read_more():
-                    cause = "the JSON is cut off or damaged. Check that sacct finished, and copy the file again."
-                    raise self._source.error(cause, f"line {line}") from None
+def _jobs(stream: JsonStream) -> Iterator[tuple[int, Any]]:
+    """The elements of the array `jobs` with their lines, from one document or from several in a row."""
+    while stream.peek() == "{":
+        for key in stream.members():
+            if key == "jobs" and stream.peek() == "[":
+                for _ in stream.elements():
+                    stream.peek()
+                    yield stream.line(), stream.value()
             else:
-                self._move_to(end)
-                return value
-
-    def jobs(self) -> Iterator[tuple[int, Any]]:
-        while self._passes("{"):
-            while not self._passes("}"):
-                if self._value() == "jobs" and self._passes("["):
-                    while not self._passes("]"):
-                        yield self._line, self._value()
-                else:
-                    self._value()
-        if self._peek():
-            raise self._source.error("more follows the end of sacct's JSON. Remove it.", f"line {self._line}")
+                stream.value()
+    if stream.peek():
+        raise stream.error("more follows the end of sacct's JSON. Remove it.")
 
 
 def _batch(jobs: Iterator[tuple[int, Any]]) -> Batch:

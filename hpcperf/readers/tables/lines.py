@@ -1,9 +1,8 @@
 """A text file in blocks of whole lines, with one row on each line."""
 
-import io
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from itertools import islice
 from typing import TextIO
 
@@ -18,11 +17,9 @@ _HEAD_CHARACTERS = 1 << 21
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
-@contextmanager
-def open_lines(source: Source) -> Iterator[TextIO]:
+def open_lines(source: Source) -> AbstractContextManager[TextIO]:
     """Bytes that are not UTF-8 are kept as surrogates, so that the refusal can name their line."""
-    with source.open() as stream, io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape") as text:
-        yield text
+    return source.open_text("surrogateescape")
 
 
 def _check(source: Source, block: str) -> None:

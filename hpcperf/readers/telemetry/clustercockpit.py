@@ -11,12 +11,12 @@ from hpcperf.model.errors import listing
 from hpcperf.model.metrics import Kind, quantity_of
 from hpcperf.model.shapes import Array
 from hpcperf.model.times import SECOND, Clock
+from hpcperf.readers.json_stream import JsonStream, open_json
 from hpcperf.readers.part import Part
 from hpcperf.readers.source import Source
 from hpcperf.readers.telemetry import companions
 from hpcperf.readers.telemetry.channels import Channels, Reading
 from hpcperf.readers.telemetry.clustercockpit_job import Job, add_job, read_job
-from hpcperf.readers.telemetry.json_stream import JsonStream, open_json
 
 SCOPE_LABELS = {
     "socket": "socket",
@@ -45,7 +45,7 @@ def read(part: Part) -> None:
         return
     series = _Series(part, job, _cluster_units(part, companions.cluster_file(path)))
     with open_json(_source(part, data)) as stream:
-        for name in stream.keys():  # noqa: SIM118
+        for name in stream.members():
             try:
                 series.add(name, dict(_blocks(stream)))
             except (KeyError, TypeError, AttributeError, OverflowError) as problem:
@@ -68,7 +68,7 @@ def _cluster_units(part: Part, path: Path | None) -> dict[str, Any]:
 def _blocks(stream: JsonStream, scope: str = "node") -> Iterator[tuple[str, Block]]:
     """A metric by scope. The oldest archives have one scope, and no object around it."""
     block: Block = {}
-    for key in stream.keys():  # noqa: SIM118
+    for key in stream.members():
         if key == "series" and stream.peek() == "[":
             block[key] = [_with_array(stream, stream.value()) for _ in stream.elements()]
         elif key == "node" or key in SCOPE_LABELS:

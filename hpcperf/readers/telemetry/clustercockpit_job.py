@@ -9,9 +9,9 @@ import numpy as np
 from hpcperf.model import jobs
 from hpcperf.model.shapes import MISSING, Columns
 from hpcperf.model.times import SECOND
+from hpcperf.readers.json_stream import open_json
 from hpcperf.readers.part import Part
 from hpcperf.readers.source import Source
-from hpcperf.readers.telemetry.json_stream import open_json
 
 _LATEST_SECOND = 2**32
 #: The oldest archives spell their keys in snake case, and name these otherwise.

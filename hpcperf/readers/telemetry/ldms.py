@@ -21,7 +21,6 @@ from hpcperf.readers.telemetry.lines import (
     csv_cells,
     csv_columns,
     header_runs,
-    open_text,
     read_lines,
 )
 from hpcperf.readers.telemetry.signatures import LDMS_HEADER
@@ -76,7 +75,7 @@ def _read_store(part: Part, source: Source, channels: Channels, stamps: Stamps) 
 def _separate_header(part: Part, source: Source) -> str:
     assert source.path
     if not part.options.header and (path := companions.ldms_header(source.path)):
-        with open_text(Source(str(path), path)) as text:
+        with Source(str(path), path).open_text() as text:
             return text.readline().strip()
     return ",".join(part.options.header)
 

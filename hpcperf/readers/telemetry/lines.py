@@ -1,10 +1,8 @@
 """A text file as blocks of numbered lines, their cells, and the count of those that cannot be read."""
 
 import csv
-import io
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -73,17 +71,11 @@ class Faults:
             self._part.note("dropped", f"A {self._record} was left out because {cause}", count, self.place(first))
 
 
-@contextmanager
-def open_text(source: Source) -> Iterator[TextIO]:
-    with source.open() as stream, io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace") as text:
-        yield text
-
-
 def read_lines(source: Source, faults: Faults, separator: str = "") -> Iterator[Lines]:
     """The lines that are not blank. If they are cells with a `separator`, a last one that is cut off is left out."""
     first = 1
     recent: list[str] = []
-    with open_text(source) as text:
+    with source.open_text() as text:
         while block := text.read(setting("batch-bytes")):
             block += "" if block.endswith("\n") else text.readline(LONGEST_LINE)
             texts = pc.split_pattern(pa.array([block.removesuffix("\n")]), "\n").flatten()

@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 from hpcperf.model.metrics import Kind
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import MISSING, Array
+from hpcperf.readers.json_stream import JsonStream, open_json
 from hpcperf.readers.part import Part
 from hpcperf.readers.tables.cells import Cells, Coded, extract, matches
 from hpcperf.readers.tables.groups import Key
 from hpcperf.readers.telemetry.channels import SKIPPED, Channels, Reading, TrackIndex
-from hpcperf.readers.telemetry.json_stream import JsonStream, open_json
-from hpcperf.readers.telemetry.lines import Faults, csv_cells, csv_columns, header_runs, open_text, read_lines
+from hpcperf.readers.telemetry.lines import Faults, csv_cells, csv_columns, header_runs, read_lines
 from hpcperf.readers.telemetry.stamps import Stamps
 
 _PLACE = ("sensor", "target", "scope", "socket", "cpu")
@@ -29,7 +29,7 @@ _HEADER = r'^"?(timestamp|sensor|target)"?,'
 
 
 def read(part: Part) -> None:
-    with open_text(part.source) as text:
+    with part.source.open_text() as text:
         is_json = text.read(1024).lstrip().startswith(("{", "["))
     faults = Faults(part, record="report" if is_json else "line")
     reports = _Reports(part, faults)

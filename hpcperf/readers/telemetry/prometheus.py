@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import MISSING
+from hpcperf.readers.json_stream import JsonStream, open_json
 from hpcperf.readers.part import Part
 from hpcperf.readers.telemetry.channels import Channels, without_port
 from hpcperf.readers.telemetry.exporters import known_reading, with_device
-from hpcperf.readers.telemetry.json_stream import JsonStream, open_json
 from hpcperf.readers.telemetry.lines import Faults, padded_columns
 from hpcperf.readers.telemetry.stamps import Stamps
 
@@ -59,7 +59,7 @@ class _Results:
         stream = self._stream
         labels: Any = None
         samples = ""
-        for key in stream.keys():  # noqa: SIM118
+        for key in stream.members():
             if key == "metric" and stream.peek() == "{":
                 labels = stream.value()
             elif key in _ENDINGS and stream.peek() == "[":

@@ -9,31 +9,38 @@ from typing import Any, TextIO
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.settings import setting
 from hpcperf.readers.source import Source
-from hpcperf.readers.telemetry.lines import open_text
 
 _SPACE = re.compile(r"\s*")
 #: An error this near the end of what has been read may be a number or a word that goes on.
 _LONGEST_TOKEN = 64
-CUT_OFF = "the JSON ends before it is complete. Copy or export the file again."
+LONGEST_VALUE = 256 << 20
+CUT_OFF = "the JSON is cut off. Copy or export the file again."
 
 
 class JsonStream:
     def __init__(self, source: Source, text: TextIO, decoder: json.JSONDecoder) -> None:
         self._source, self._text, self._decoder = source, text, decoder
         self._buffer, self._at = "", 0
-        self._lines_passed = self._characters_passed = 0
+        self._line, self._counted_to, self._characters_passed = 1, 0, 0
+
+    def line(self) -> int:
+        self._line += self._buffer.count("\n", self._counted_to, self._at)
+        self._counted_to = self._at
+        return self._line
 
     def error(self, cause: str) -> HpcperfError:
-        line = self._lines_passed + self._buffer.count("\n", 0, self._at) + 1
+        line = self.line()
         place = f"line {line}" if line > 1 else f"line 1, character {self._characters_passed + self._at + 1:,}"
         return self._source.error(cause, place)
 
     def _read_more(self) -> bool:
+        if len(self._buffer) - self._at > LONGEST_VALUE:
+            raise self.error(f"a JSON value is longer than the limit of {LONGEST_VALUE:,} characters.")
         more = self._text.read(max(setting("batch-bytes"), len(self._buffer) - self._at))
         if more:
-            self._lines_passed += self._buffer.count("\n", 0, self._at)
+            self.line()
             self._characters_passed += self._at
-            self._buffer, self._at = self._buffer[self._at :] + more, 0
+            self._buffer, self._at, self._counted_to = self._buffer[self._at :] + more, 0, 0
         return bool(more)
 
     def peek(self) -> str:
@@ -90,7 +97,7 @@ class JsonStream:
         while self._take("," + brackets[1]) == ",":
             yield
 
-    def keys(self) -> Iterator[str]:
+    def members(self) -> Iterator[str]:
         """Stops before each value of an object. The caller reads the value."""
         for _ in self.elements("{}"):
             key = str(self.value())
@@ -100,5 +107,5 @@ class JsonStream:
 
 @contextmanager
 def open_json(source: Source, decoder: json.JSONDecoder | None = None) -> Iterator[JsonStream]:
-    with open_text(source) as text:
+    with source.open_text() as text:
         yield JsonStream(source, text, decoder or json.JSONDecoder())
