@@ -1,8 +1,6 @@
 """The handle on a store. It is thin: each method hands its snapshot of the catalog to a function."""
 
 import datetime as dt
-import re
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -52,29 +50,16 @@ class Store:
         question
             `SELECT sum(energy) GROUP BY phase`, or `how much energy did each phase use?`.
         attribution
-            The rule that divides a meter among contexts. `auto` and `share` both divide by shares.
+            The rule that divides a meter among contexts: `share` by time, a `fit` of each context's power, or `auto`,
+            which fits where the data supports that.
         meter
             The meter to use where several measure the same node: a name, a glob, or several names with commas.
         explain
             Add the plan and the chunks read to the notes. They are always in `Result.plan`.
         """
-        from hpcperf.query.answer import answer
-        from hpcperf.query.english import compile_english
-        from hpcperf.query.parser import parse
+        from hpcperf.api.asking import ask
 
-        if attribution not in ("auto", "share"):
-            raise HpcperfError(
-                f"--attribution {attribution}: this version divides meters by shares. Use auto or share."
-            )
-        notes: list[str] = []
-        if re.match(r"\s*select\b", question, re.IGNORECASE):
-            query = parse(question)
-        else:
-            query, notes = compile_english(self._catalog, question)
-            notes = [f"The question was read as: {query}", *notes]
-        result = answer(self._catalog, query, meter)
-        plan = [f"Plan: {line}" for line in result.plan.splitlines()] if explain else []
-        return replace(result, notes=notes + result.notes + plan)
+        return ask(self._catalog, question, attribution, meter, explain)
 
     def cube(
         self, measure: str = "duration", *, step: str | float | dt.timedelta | None = None, run: str | None = None,

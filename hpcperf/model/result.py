@@ -34,6 +34,10 @@ class Result:
     query: str = ""
     #: The tasks that answered it, and the chunks that they read.
     plan: str = ""
+    #: The analysis that gave it, such as `correlate`; empty for the answer to a query.
+    analysis: str = ""
+    #: An analysis's supporting tables, by name: what its pictures are drawn from.
+    details: dict[str, "Result"] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self._frame)
@@ -77,10 +81,10 @@ class Result:
         return text.getvalue()
 
     def plot(self) -> Any:
-        """A HoloViews plot that fits the keys: lines over time, or else bars."""
-        from hpcperf.views.answers import plot_answer
+        """A HoloViews plot: an analysis's own pictures, or one that fits the keys of a query."""
+        from hpcperf.views.plots import plot_result
 
-        return plot_answer(self)
+        return plot_result(self)
 
     def _titled(self) -> "pd.DataFrame":
         return self._frame.rename(columns={name: f"{name} [{unit}]" for name, unit in self.units.items() if unit})

@@ -12,7 +12,7 @@ from hpcperf.model.result import Result
 _MOST_BARS, _LONGEST_LABEL = 40, 60
 
 
-def plot_answer(result: Result) -> Any:
+def plot(result: Result) -> Any:
     """One panel for each value: lines where a key is the time or the iteration, and otherwise bars."""
     if "bokeh" not in hv.Store.loaded_backends():
         hv.extension("bokeh", logo=False, inline=True)

@@ -1,0 +1,27 @@
+"""Colours, sizes and labels that every picture shares."""
+
+from typing import Any
+
+import holoviews as hv
+
+#: Okabe and Ito's colours, then some of Paul Tol's; both sets were made for colour-blind readers.
+PALETTE = (
+    "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442",
+    "#332288", "#999933", "#882255", "#44aa99", "#ddcc77",
+)  # fmt: skip
+BLUE, ORANGE, GREEN, PINK, SKY, RED = PALETTE[:6]
+#: For what is not a value of its own: the idle, the insignificant, the rest.
+GREY = "#b8bcc2"
+INK = "#22272e"
+#: HoloViews options for one panel of a result's picture.
+PANEL: dict[str, Any] = {"frame_width": 620, "frame_height": 240, "show_grid": True, "toolbar": "above"}
+
+
+def load_backend() -> None:
+    if "bokeh" not in hv.Store.loaded_backends():
+        hv.extension("bokeh", logo=False, inline=True)
+
+
+def titled(name: str, unit: str) -> str:
+    """An axis label."""
+    return name if unit in ("", "count") else f"{name} [{unit}]"
