@@ -3,12 +3,12 @@ from itertools import groupby
 import click
 
 import hpcperf
-from hpcperf.cli.output import print_table, reports, show
+from hpcperf.cli.output import print_table, prints, show
 
 
 @click.command()
 @click.argument("store")
-@reports
+@prints
 def info(store: str, form: str) -> None:
     """List a store's runs, nodes, metrics, sources and data-quality counts."""
     result = hpcperf.open(store).info()

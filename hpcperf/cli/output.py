@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from hpcperf.cli.cluster import on_cluster
+
 if TYPE_CHECKING:
     from hpcperf.model.result import Result
 
@@ -21,6 +23,11 @@ def printable(text: str) -> str:
 
 
 def reports(command: Callable[..., None]) -> Callable[..., None]:
+    """For a command that computes a result: the flags of `prints`, and those of `on_cluster`."""
+    return prints(on_cluster(command))
+
+
+def prints(command: Callable[..., None]) -> Callable[..., None]:
     """Add --csv and --json to a command, which receives `form`: csv, json or table."""
 
     @click.option("--csv", "as_csv", is_flag=True, help="Print CSV; notes go to standard error.")
@@ -81,13 +88,21 @@ def progress(description: str) -> Iterator[None]:
     if not sys.stderr.isatty():
         yield
         return
-    from dask.callbacks import Callback
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn
+
+    from hpcperf.parallel import watching
 
     with Progress(
         SpinnerColumn(), *Progress.get_default_columns(), console=Console(stderr=True), transient=True
     ) as bar:
         task = bar.add_task(description, total=None)
-        with Callback(start=lambda graph: bar.reset(task, total=len(graph)), posttask=lambda *_: bar.advance(task)):
+
+        def update(done: int, total: int) -> None:
+            if done:
+                bar.update(task, completed=done)
+            else:
+                bar.reset(task, total=total)
+
+        with watching(update):
             yield
