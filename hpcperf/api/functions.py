@@ -101,9 +101,10 @@ def ingest(
         _root(store), sources, options, read_site(Path(site).expanduser()) if site else None, replace
     )
     handle = store.refresh() if isinstance(store, Store) else open(store)
-    if outcome.segment:
+    # An import that was stopped between its commit and its cube is finished by running it again.
+    for segment in [outcome.segment] if outcome.segment else outcome.repeated:
         try:
-            refresh_cubes(handle._catalog, outcome.segment)
+            refresh_cubes(handle._catalog, segment)
         except (HpcperfError, OSError) as problem:  # the data has landed, and answers do not need the cube
             outcome.notes.append(f"The cube was not stored, so overviews will read the raw data: {problem}")
     handle.imported = describe_import(handle._catalog, outcome.segment, outcome.notes)
@@ -126,7 +127,10 @@ def remove(store: StorePath, *, run: str | None = None, source: str | os.PathLik
 
 
 def check(store: StorePath) -> Result:
-    """Read every chunk of a store. The result has a row for each one that is missing or damaged."""
-    from hpcperf.api.overview import check_chunks
+    """Read every chunk of a store. The result has a row for each file that is missing or damaged."""
+    import pandas as pd
 
-    return check_chunks(open(store)._catalog)
+    from hpcperf.store.integrity import find_faults
+
+    faults, notes = find_faults(_root(store))
+    return Result(pd.DataFrame(faults, columns=["source", "problem"], dtype=object), notes=notes)

@@ -1,7 +1,7 @@
 """An import from end to end: find the sources, read them in parallel, and commit one segment."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,60 +17,105 @@ from hpcperf.model.site import Site
 from hpcperf.parallel import run_all
 from hpcperf.readers.options import Options
 from hpcperf.store.catalog import Catalog
-from hpcperf.store.manifest import Manifest
-from hpcperf.store.segments import Segment, commit, new_manifest, staging
+from hpcperf.store.manifest import Manifest, PartInfo
+from hpcperf.store.segments import Segment, clean_up, commit, new_manifest, segment_folders, staging
+from hpcperf.store.workspaces import turn
 
 
 @dataclass(frozen=True)
 class Outcome:
     segment: str | None  # None if the store already held everything
     notes: list[str]
+    #: The segments that held some of the sources already.
+    repeated: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What an import would do to one snapshot of the store."""
+
+    catalog: Catalog
+    manifest: Manifest
+    inputs: list[Input]
+    options: Options
+    notes: list[str]
+    repeated: list[str]
+    #: The runs of the sources that these come with or replace.
+    companions: set[str]
+
+    @property
+    def changes_nothing(self) -> bool:
+        return not self.inputs and self.manifest.site is None
 
 
 def import_sources(root: Path, paths: list[Any], options: Options, site: Site | None, replace: bool) -> Outcome:
     notes: list[str] = []
     catalog = Catalog.open(root, may_be_new=True)
-    inputs = find_inputs(paths, options, notes) if paths or site is None else []
+    found = find_inputs(paths, options, notes) if paths or site is None else []
+    plan_for = partial(_plan, found=found, options=options, site=site, replace=replace)
+    plan = plan_for(catalog)
+    while not plan.changes_nothing:
+        with staging(root) as folder:
+            staged = folder.absolute() / "segment"
+            staged.mkdir()
+            parts = _read(plan.inputs, plan.options, staged) if plan.inputs else []
+            # Ranks, names and refusals depend on what the store holds, which other imports may have changed meanwhile.
+            with turn(folder):
+                earlier, plan = plan, plan_for(_refreshed(plan.catalog))
+                if not plan.changes_nothing and (plan.inputs, plan.options) == (earlier.inputs, earlier.options):
+                    plan.manifest.parts = parts
+                    return _land(plan, staged, notes + plan.notes, site)
+    clean_up(root)
+    return Outcome(None, [*notes, *plan.notes, "Nothing changed."], plan.repeated)
+
+
+def _refreshed(catalog: Catalog) -> Catalog:
+    known = {segment.folder for segment in catalog.segments}
+    is_current = bool(known) and known == set(segment_folders(catalog.root))
+    return catalog if is_current else Catalog.open(catalog.root, may_be_new=True)
+
+
+def _plan(catalog: Catalog, found: list[Input], options: Options, site: Site | None, replace: bool) -> _Plan:
+    notes: list[str] = []
     manifest = new_manifest(catalog.segments)
     manifest.site = _changed_site(site, catalog, notes)
     manifest.zone = options.tz or (site or catalog.site).timezone or "UTC"
     manifest.options = msgspec.json.decode(msgspec.json.encode(options))
-    given = {entry.info.path for entry in inputs} - {""}
     if replace:
-        manifest.removes = repeats.replaced_sources(catalog, inputs, manifest.options)
-    else:
-        inputs = repeats.drop_repeats(catalog, inputs, manifest.options, notes)
-    if not inputs and manifest.site is None:
-        return Outcome(None, [*notes, "Nothing changed."])
+        manifest.removes = repeats.replaced_sources(catalog, found, manifest.options)
+    inputs = found if replace else repeats.drop_repeats(catalog, found, manifest.options, notes)
     if (site or catalog.site).timezone:
         options = structs.replace(options, tz=manifest.zone)
     manifest.sources = [entry.info for entry in inputs]
     # The traces of one call are one run, so new files join the run of those that they come with or replace.
-    repeated = given - {entry.info.path for entry in inputs}
+    held = {entry.info.path for entry in found} - {entry.info.path for entry in inputs} - {""}
     companions = {
         segment.manifest.run
         for segment, index, source in catalog.sources
-        if (source.path in repeated or (segment.name, index) in manifest.removes)
+        if (source.path in held or (segment.name, index) in manifest.removes)
+        and segment.manifest.run
         and not segment.manifest.is_beside_run(index)
-    } - {None}
-    with staging(root) as folder:
-        staged = folder.absolute() / "segment"
-        if inputs:
-            _read(inputs, options, staged, manifest)
-        remaining = Catalog(catalog.root, [*catalog.segments, Segment(staged, structs.replace(manifest, parts=[]))])
-        manifest.run = options.run or (companions.pop() if len(companions) == 1 else None)
-        if not manifest.run and any(part.locations or part.is_trace for part in manifest.parts):
-            manifest.run = repeats.default_run_name(remaining, manifest)
-        if inputs:
-            _settle(manifest, options, remaining)
-        whole = Catalog(catalog.root, [*catalog.segments, Segment(staged, manifest)])
-        if manifest.run and manifest.run in whole.runs:
-            repeats.refuse_double_counting(whole.runs[manifest.run])
-        repeats.refuse_mixed_sensors(whole, whole.segments[-1])
-        notes += _unused_entries(whole) if site else []
-        name = _segment_name(manifest, catalog)
-        if not commit(root, staged, name, manifest):
-            return Outcome(None, [*notes, "Another import has just stored the same sources. Nothing changed."])
+    }
+    repeated = sorted({segment.name for segment, _, source in catalog.sources if source.path in held})
+    return _Plan(catalog, manifest, inputs, options, notes, repeated, companions)
+
+
+def _land(plan: _Plan, staged: Path, notes: list[str], site: Site | None) -> Outcome:
+    catalog, manifest, options = plan.catalog, plan.manifest, plan.options
+    remaining = Catalog(catalog.root, [*catalog.segments, Segment(staged, structs.replace(manifest, parts=[]))])
+    manifest.run = options.run or (next(iter(plan.companions)) if len(plan.companions) == 1 else None)
+    if not manifest.run and any(part.locations or part.is_trace for part in manifest.parts):
+        manifest.run = repeats.default_run_name(remaining, manifest)
+    if plan.inputs:
+        _settle(manifest, options, remaining)
+    whole = Catalog(catalog.root, [*catalog.segments, Segment(staged, manifest)])
+    if manifest.run and manifest.run in whole.runs:
+        repeats.refuse_double_counting(whole.runs[manifest.run])
+    repeats.refuse_mixed_sensors(whole, whole.segments[-1])
+    notes += _unused_entries(whole) if site else []
+    name = _segment_name(manifest, catalog)
+    if not commit(catalog.root, staged, name, manifest, synced={part.name for part in manifest.parts}):
+        return Outcome(None, [*notes, "Another import has just stored the same sources. Nothing changed."])
     if manifest.removes:
         notes.append(f"Replaced {len(manifest.removes)} earlier source{'s' * (len(manifest.removes) > 1)}.")
     return Outcome(name, notes)
@@ -106,21 +151,19 @@ def _unused_entries(catalog: Catalog) -> list[str]:
     )
 
 
-def _read(inputs: list[Input], options: Options, staged: Path, manifest: Manifest) -> None:
+def _read(inputs: list[Input], options: Options, staged: Path) -> list[PartInfo]:
     reads = [
         (i, entry.source, read) for i, entry in enumerate(inputs) for read in entry.format.plan(entry.source, options)
     ]
-    tasks = [
-        partial(import_part, read, source, index, options, staged / f"part-{number}")
-        for number, (index, source, read) in enumerate(reads)
-    ]
+    tasks = [partial(import_part, read, source, index, options, staged.parent) for index, source, read in reads]
     written: list[Written] = []
-    for outcome in run_all("import", tasks):
+    for number, outcome in enumerate(run_all("import", tasks)):
         if isinstance(outcome, Exception):
             raise outcome
+        outcome.info.name = (staged.parent / outcome.info.name).rename(staged / f"part-{number}").name
         written.append(outcome)
-    manifest.parts = [part.info for part in written]
-    with_data = {part.source for part in manifest.parts if set(part.tables) - {"contexts"}}
+    parts = [part.info for part in written]
+    with_data = {part.source for part in parts if set(part.tables) - {"contexts"}}
     for index, entry in enumerate(inputs):
         if index not in with_data:
             raise entry.source.error("it holds no events or readings. Check that the recording was on.", "end of file")
@@ -129,10 +172,11 @@ def _read(inputs: list[Input], options: Options, staged: Path, manifest: Manifes
         if rule.text not in used:
             seen = {name for part in written for name in part.names_seen}
             raise HpcperfError(f"--column: no column or metric is named {rule.source!r}. {nearest(rule.source, seen)}")
-    regions = {frame.value for part in manifest.parts for frame in part.frames if frame.region}
+    regions = {frame.value for part in parts for frame in part.frames if frame.region}
     for pattern in options.phase:
         if not any(map(Options(phase=(pattern,)).is_phase, regions)):
             raise HpcperfError(f"--phase {pattern!r} matches no region. {nearest(pattern, regions)}")
+    return parts
 
 
 def _settle(manifest: Manifest, options: Options, remaining: Catalog) -> None:

@@ -1,6 +1,8 @@
 """One task of an import: read a part, sort it and write it."""
 
 import shutil
+import socket
+import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,13 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from hpcperf.importer.readings import ReadingStatistics
+from hpcperf.model.errors import HpcperfError
 from hpcperf.model.notes import Note
 from hpcperf.model.shapes import Columns, SeriesInfo, Shape, take
 from hpcperf.readers.options import Options
 from hpcperf.readers.part import Part
 from hpcperf.readers.source import ReadTask, Source
-from hpcperf.store.chunks import describe_group
+from hpcperf.store.chunks import new_group
 from hpcperf.store.manifest import PartInfo
+from hpcperf.store.segments import sync_tree
 from hpcperf.store.writer import write_labels, write_table
 
 
@@ -25,15 +29,24 @@ class Written:
     rules_used: set[str] = field(default_factory=set)
 
 
-def import_part(read: ReadTask, source: Source, index: int, options: Options, folder: Path) -> Written | Exception:
-    """A failure is returned, not raised, so that no task is still writing when the import cleans up."""
-    scratch = folder.with_name(f".sort-{folder.name}")
+def import_part(read: ReadTask, source: Source, index: int, options: Options, workspace: Path) -> Written | Exception:
+    """Write a part in the workspace. A failure is returned, not raised, so that the first source's is the one shown.
+
+    Each attempt has a directory of its own: Dask runs a task again if its worker seems dead, and it may not be.
+    """
+    folder = workspace / f"attempt-{uuid.uuid4().hex}"
+    scratch = folder.with_suffix(".sort")
     try:
-        shutil.rmtree(folder, ignore_errors=True)  # Dask runs a task again if its worker dies
-        folder.mkdir(parents=True)
+        if not workspace.is_dir():
+            raise HpcperfError(
+                f"The worker on {socket.gethostname()} cannot see {workspace}. "
+                "Put the store on a file system that all workers share."
+            )
         part = Part(source, options, scratch)
         read(part)
-        return Written(_write(part, index, folder), part.names_seen, part.rules_used)
+        info = _write(part, index, folder)
+        sync_tree(folder)
+        return Written(info, part.names_seen, part.rules_used)
     except Exception as problem:
         return problem
     finally:
@@ -42,7 +55,7 @@ def import_part(read: ReadTask, source: Source, index: int, options: Options, fo
 
 def _write(part: Part, source: int, folder: Path) -> PartInfo:
     info = PartInfo(folder.name, source, part.clock, part.is_trace or bool(part.locations and not part.series))
-    describe_group(folder)
+    new_group(folder)
     for shape in list(part.tables):
         table = info.tables[shape] = write_table(folder / shape, _sorted_batches(part, shape))
         for name, column in table.columns.items():

@@ -36,7 +36,8 @@ class _SortedRun:
         scratch.mkdir(exist_ok=True)  # and not its parents, which a failed import may have just removed
         folder = Path(tempfile.mkdtemp(dir=scratch))
         for index, (name, values) in enumerate(self._columns.items()):
-            values.tofile(folder / str(index))
+            # Not `tofile`, whose error on a full disk does not say so.
+            (folder / str(index)).write_bytes(np.ascontiguousarray(values).data)
             self._files[name] = folder / str(index), values.dtype
         self._columns, self._held = {}, slice(0, 0)
 

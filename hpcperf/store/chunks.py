@@ -43,6 +43,8 @@ def read_chunk(array: Path, index: int | tuple[int, ...], dtype: str) -> Array:
             packed, checksum = file.read(max(path.stat().st_size - 4, 0)), file.read()
     except FileNotFoundError:
         raise HpcperfError(f"{path}: this chunk of the store is missing. {remedy}") from None
+    except OSError as problem:
+        raise HpcperfError(f"{path}: this chunk of the store cannot be read: {problem.strerror}. {remedy}") from None
     if not packed or google_crc32c.value(packed).to_bytes(4, "little") != checksum:
         raise HpcperfError(f"{path}: this chunk of the store is damaged. {remedy}")
     encoded = blosc.decompress(packed)
@@ -88,6 +90,12 @@ def write_whole(array: Path, values: Array, dimension: str, attributes: dict[str
 def describe_group(group: Path, attributes: dict[str, Any] | None = None) -> None:
     group.mkdir(parents=True, exist_ok=True)
     (group / "zarr.json").write_text(group_metadata(attributes))
+
+
+def new_group(group: Path) -> None:
+    """It makes no parents, so a task cannot bring back the directory of an import that has been given up."""
+    group.mkdir()
+    (group / "zarr.json").write_text(group_metadata())
 
 
 def group_metadata(attributes: dict[str, Any] | None = None) -> str:

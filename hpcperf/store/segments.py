@@ -1,11 +1,11 @@
 """The store's directory: listing its segments, and adding one with a single rename."""
 
+import errno
 import json
 import os
-import shutil
 import time
-import uuid
-from collections.abc import Iterator
+import zlib
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -14,10 +14,21 @@ from pathlib import Path
 import msgspec
 
 from hpcperf.model.errors import HpcperfError
-from hpcperf.store.chunks import describe_group, group_metadata
+from hpcperf.store.chunks import group_metadata
 from hpcperf.store.manifest import FORMAT_VERSION, Manifest
+from hpcperf.store.workspaces import sweep, workspace
 
 SEGMENTS, DERIVED, STAGING = "segments", "derived", ".staging"
+_MANIFEST_KEY = b'"hpcperf": '
+_NO_ROOM = "Free some space, or put the store elsewhere, and run the command again."
+_NO_WRITING = "Copy the store, or ask its owner to run the command."
+_REMEDIES = {
+    errno.ENOSPC: _NO_ROOM,
+    errno.EDQUOT: _NO_ROOM,
+    errno.EFBIG: _NO_ROOM,
+    errno.EROFS: _NO_WRITING,
+    errno.EACCES: _NO_WRITING,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,31 +42,44 @@ class Segment:
 
 
 def is_store(root: Path) -> bool:
-    return (root / "zarr.json").is_file() and (root / SEGMENTS).is_dir()
+    """Either marker will do, so that the loss of one to a purge loses nothing."""
+    return (root / SEGMENTS).is_dir() and any((group / "zarr.json").is_file() for group in (root, root / SEGMENTS))
+
+
+def segment_folders(root: Path) -> list[Path]:
+    return [path for path in (root / SEGMENTS).iterdir() if path.is_dir() and not path.name.startswith(".")]
 
 
 def read_segments(root: Path) -> list[Segment]:
     """The committed segments, oldest first."""
-    folders = [path for path in (root / SEGMENTS).iterdir() if path.is_dir() and not path.name.startswith(".")]
-    segments = [Segment(folder, _read_manifest(folder)) for folder in folders]
+    segments = [Segment(folder, read_manifest(folder)) for folder in segment_folders(root)]
     return sorted(segments, key=lambda segment: (segment.manifest.created, segment.name))
 
 
-def _read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Path) -> Manifest:
     path = folder / "zarr.json"
     try:
-        described = json.loads(path.read_bytes())["attributes"]["hpcperf"]
-        if described["version"] > FORMAT_VERSION:
-            raise HpcperfError(
-                f"{folder} has store format {described['version']}, and this hpcperf reads up to {FORMAT_VERSION}. "
-                "Upgrade hpcperf."
-            )
-        return msgspec.convert(described, Manifest)
-    except (OSError, KeyError, TypeError, UnicodeError, json.JSONDecodeError, msgspec.ValidationError) as problem:
+        text = path.read_bytes()
+        attributes = json.loads(text)["attributes"]
+        described = attributes["hpcperf"]
+        if (stored_version := described["version"]) <= FORMAT_VERSION:
+            if "hpcperf_crc32" in attributes and not _has_checksum(text, described, attributes["hpcperf_crc32"]):
+                raise ValueError("its checksum is wrong")
+            return msgspec.convert(described, Manifest)
+    except (OSError, KeyError, TypeError, ValueError, RecursionError, msgspec.ValidationError) as problem:
         raise HpcperfError(
             f"{path}: the description of this segment is missing or damaged ({problem}). "
             "Restore it from a copy, or delete the segment's directory and import its sources again."
         ) from None
+    raise HpcperfError(
+        f"{folder} has store format {stored_version}, and this hpcperf reads up to {FORMAT_VERSION}. Upgrade hpcperf."
+    )
+
+
+def _has_checksum(text: bytes, described: object, checksum: int) -> bool:
+    """The manifest as it was written ends the file. It is encoded anew only if some tool has laid the file out anew."""
+    as_written = text.partition(_MANIFEST_KEY)[2].removesuffix(b"}}")
+    return zlib.crc32(as_written) == checksum or zlib.crc32(json.dumps(described).encode()) == checksum
 
 
 def new_manifest(after: list[Segment]) -> Manifest:
@@ -67,32 +91,51 @@ def new_manifest(after: list[Segment]) -> Manifest:
 @contextmanager
 def staging(root: Path) -> Iterator[Path]:
     """A private directory on the store's file system. Whatever is not committed from it leaves no trace."""
-    if root.exists() and not is_store(root):
-        ours = {STAGING, SEGMENTS}
-        if not root.is_dir() or not ({path.name for path in root.iterdir()} <= ours or is_store(root)):
-            raise HpcperfError(f"{root} exists and is not an hpcperf store. The store comes first: STORE PATH...")
+    if root.exists() and not is_store(root) and not (root.is_dir() and _is_unfinished(root)):
+        raise HpcperfError(f"{root} exists and is not an hpcperf store. The store comes first: STORE PATH...")
     absent = [path for path in (root, *root.parents) if not path.exists()]
-    folder = root / STAGING / uuid.uuid4().hex
     try:
-        while not folder.is_dir():
-            with suppress(FileNotFoundError):  # another import has just tidied the parent away
-                folder.mkdir(parents=True)
-        yield folder
+        with workspace(root / STAGING) as folder:
+            sweep(folder)
+            yield folder
+    except OSError as problem:
+        if problem.errno not in _REMEDIES:
+            raise
+        raise HpcperfError(f"{root} cannot be written: {problem.strerror}. {_REMEDIES[problem.errno]}") from None
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
-        for path in (folder.parent, *absent):
+        for path in (root / STAGING, *absent):
             with suppress(OSError):
                 path.rmdir()
 
 
-def commit(root: Path, staged: Path, name: str, manifest: Manifest) -> bool:
-    """Make a staged directory a segment. False if one of that name, and so of that content, is there already."""
-    describe_group(staged, {"hpcperf": msgspec.to_builtins(manifest)})
-    for path in (*staged.rglob("*"), staged):
-        _sync(path)
-    if not is_store(root):
-        (root / SEGMENTS).mkdir(exist_ok=True)
-        for group in (root / SEGMENTS, root):
+def _is_unfinished(root: Path) -> bool:
+    """Whether a directory is empty, or is a store that another import is making just now."""
+    return {path.name for path in root.iterdir()} <= {STAGING, SEGMENTS} or is_store(root)
+
+
+def clean_up(root: Path) -> None:
+    """Delete the leftovers of dead imports, if the store can be written."""
+    if (root / STAGING).exists():
+        with suppress(HpcperfError), staging(root):
+            pass
+
+
+def commit(root: Path, staged: Path, name: str, manifest: Manifest, synced: Collection[str] = ()) -> bool:
+    """Make a staged directory a segment. False if one of that name, and so of that content, is there already.
+
+    `synced` names the entries of the directory that are on the disk already.
+    """
+    described = msgspec.to_builtins(manifest)
+    checksum = zlib.crc32(json.dumps(described).encode())
+    staged.mkdir(exist_ok=True)
+    (staged / "zarr.json").write_text(group_metadata({"hpcperf_crc32": checksum, "hpcperf": described}))
+    for path in staged.iterdir():
+        if path.name not in synced:
+            sync_tree(path)
+    _sync(staged)
+    (root / SEGMENTS).mkdir(exist_ok=True)
+    for group in (root / SEGMENTS, root):
+        if not (group / "zarr.json").exists():
             marker = staged.parent / "zarr.json"
             marker.write_text(group_metadata())
             marker.replace(group / "zarr.json")
@@ -104,6 +147,11 @@ def commit(root: Path, staged: Path, name: str, manifest: Manifest) -> bool:
         raise
     _sync(root / SEGMENTS)
     return True
+
+
+def sync_tree(top: Path) -> None:
+    for path in (*top.rglob("*"), top):
+        _sync(path)
 
 
 def _sync(path: Path) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import MISSING, NONE, Columns, concatenate, take
 from hpcperf.parallel import Behind
-from hpcperf.store.chunks import describe_array, describe_group, write_chunk, write_whole
+from hpcperf.store.chunks import describe_array, new_group, write_chunk, write_whole
 from hpcperf.store.manifest import BlockIndex, ColumnInfo, TableInfo
 
 
@@ -19,7 +19,7 @@ def write_table(folder: Path, batches: Iterable[tuple[int, Columns]]) -> TableIn
     table = TableInfo(0, setting("chunk-rows"), {}, BlockIndex())
     pending: list[Columns] = []
     behind = Behind()
-    describe_group(folder)
+    new_group(folder)
     for track, batch in batches:
         if not table.columns:
             table.columns = _create_columns(folder, batch)

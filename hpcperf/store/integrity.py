@@ -1,0 +1,75 @@
+"""Reads every file of a store's live data, to find those that are missing or damaged."""
+
+import json
+from functools import partial
+from pathlib import Path
+
+from hpcperf.model.errors import HpcperfError
+from hpcperf.parallel import run_all
+from hpcperf.store.catalog import Catalog
+from hpcperf.store.chunks import TEXT, read_chunk
+from hpcperf.store.manifest import PartInfo
+from hpcperf.store.segments import SEGMENTS, Segment, is_store, read_manifest, segment_folders
+
+_FILES_PER_TASK = 256
+#: A source's name, and then a Zarr group or array with either a chunk's number and type, or None for its description.
+_File = tuple[str, Path, tuple[int, str] | None]
+
+
+def find_faults(root: Path) -> tuple[list[tuple[str, str]], list[str]]:
+    """Each fault with the name of the source that it affects, and notes. One fault does not hide another."""
+    if not is_store(root):
+        Catalog.open(root)  # which refuses it
+    root = root.absolute()
+    faults, segments = [], []
+    for folder in sorted(segment_folders(root)):
+        try:
+            segments.append(Segment(folder, read_manifest(folder)))
+        except HpcperfError as problem:
+            faults.append((f"segment {folder.name}", str(problem)))
+    removed = {entry for segment in segments for entry in segment.manifest.removes}
+    files: list[_File] = [("the store", root, None), ("the store", root / SEGMENTS, None)]
+    for segment in segments:
+        for part in segment.manifest.parts:
+            if (segment.name, part.source) not in removed:
+                files += _files_of(segment, part)
+    batches = [files[start : start + _FILES_PER_TASK] for start in range(0, len(files), _FILES_PER_TASK)]
+    found = [fault for batch in run_all("check", [partial(_faults, batch) for batch in batches]) for fault in batch]
+    faults += [(source, problem) for (source, _, _), problem in zip(files, found, strict=True) if problem]
+    whole = [not problem for (_, _, chunk), problem in zip(files, found, strict=True) if chunk]
+    return faults, [f"{sum(whole):,} of {len(whole):,} chunks are whole."]
+
+
+def _files_of(segment: Segment, part: PartInfo) -> list[_File]:
+    source, folder = segment.manifest.sources[part.source].name, segment.folder / part.name
+    files: list[_File] = [(source, folder, None)]
+    for shape, table in part.tables.items():
+        files.append((source, folder / shape, None))
+        for column in table.columns.values():
+            array = folder / shape / column.array
+            files.append((source, array, None))
+            files += [(source, array, (chunk, column.dtype)) for chunk in range(-(-table.rows // table.chunk_rows))]
+            if column.is_text:
+                labels = array.with_name(f"{column.array}.labels")
+                files += [(source, labels, None), (source, labels, (0, TEXT))]
+    return files
+
+
+def _faults(files: list[_File]) -> list[str]:
+    return [_fault(node, chunk) for _, node, chunk in files]
+
+
+def _fault(node: Path, chunk: tuple[int, str] | None) -> str:
+    try:
+        if chunk:
+            read_chunk(node, *chunk)
+        else:
+            json.loads((node / "zarr.json").read_bytes())
+    except HpcperfError as problem:
+        return str(problem)
+    except (OSError, ValueError):
+        return (
+            f"{node / 'zarr.json'}: this description is missing or damaged. Answers do not need it, but other Zarr "
+            "readers do. Restore it from a copy, or import its source again with --replace."
+        )
+    return ""
