@@ -11,7 +11,8 @@ from hpcperf.model.shapes import natural_order
 from hpcperf.model.site import TOPOLOGY_KEYS, Site, is_glob, names_host
 from hpcperf.store import links
 from hpcperf.store.allocations import Allocations
-from hpcperf.store.manifest import PartInfo, SourceInfo
+from hpcperf.store.corrections import alignments_in_force, corrected_parts
+from hpcperf.store.manifest import Alignment, PartInfo, SourceInfo
 from hpcperf.store.nodes import NodeNames
 from hpcperf.store.records import Records
 from hpcperf.store.runs import Run, StoredPart
@@ -20,7 +21,8 @@ from hpcperf.store.series import Series, join_series
 
 
 class Catalog:
-    def __init__(self, root: Path, segments: list[Segment]) -> None:
+    def __init__(self, root: Path, segments: list[Segment], alignments: dict[str, Alignment] | None = None) -> None:
+        """`alignments`, by run, stand in for the stored ones."""
         self.root, self.segments = root, segments
         removed = {entry for segment in segments for entry in segment.manifest.removes}
         #: The sources that no later segment has superseded, oldest first, with their segment and index in it.
@@ -34,6 +36,7 @@ class Catalog:
         live = [(s, part) for s in segments for part in s.manifest.parts if (s.name, part.source) not in removed]
         self.nodes = NodeNames(place.node for _, part in live for place in part.placed)
         self._imported = [StoredPart(segment, self._described(self.nodes.respell(part))) for segment, part in live]
+        self.alignments = alignments_in_force(segments, removed) if alignments is None else alignments
         self._places: dict[str, dict[str, str]] = {}
 
     @classmethod
@@ -44,6 +47,10 @@ class Catalog:
             return cls(root.absolute(), [])
         problem = "is not an hpcperf store" if root.exists() else "does not exist"
         raise HpcperfError(f"{root} {problem}. Make a store with: hpcperf ingest STORE PATH...")
+
+    def with_alignments(self, alignments: dict[str, Alignment]) -> "Catalog":
+        """A view of the same data under other corrections of its clocks. Nothing is stored."""
+        return self if alignments == self.alignments else Catalog(self.root, self.segments, alignments)
 
     def _described(self, part: PartInfo) -> PartInfo:
         if not self.site.sensors:
@@ -66,9 +73,10 @@ class Catalog:
     @cached_property
     def _linked(self) -> tuple[list[StoredPart], dict[str, Run]]:
         by_run: dict[str, list[StoredPart]] = {}
-        for part in self._imported:
+        corrected = corrected_parts(self._imported, self.alignments)
+        for part in corrected:
             manifest, is_log = part.segment.manifest, set(part.info.tables) <= {"jobs", "steps"}
-            if (name := manifest.run) and (
+            if (name := part.run) and (
                 part.info.is_trace or not (is_log or manifest.is_beside_run(part.info.source))
             ):
                 by_run.setdefault(name, []).append(part)
@@ -83,7 +91,7 @@ class Catalog:
                 run = Run(name, parts, self.site)
                 run.metadata |= links.inherited_keys(self.jobs, candidates[0])
             run.jobs, runs[name] = candidates, run
-        return [placed.get(part, part) for part in self._imported], runs
+        return [placed.get(part, part) for part in corrected], runs
 
     @property
     def parts(self) -> list[StoredPart]:

@@ -1,5 +1,7 @@
 """Links a run to the job that it ran in. The job can then anchor its clock and name its node."""
 
+from dataclasses import replace
+
 import numpy as np
 from msgspec import structs
 
@@ -54,7 +56,7 @@ def placed_by_job(run: Run, parts: list[StoredPart], job: int, allocations: Allo
             locations = [structs.replace(place, node=nodes[0]) for place in info.locations]
             series = [structs.replace(one, node=one.node or nodes[0]) if info.is_trace else one for one in info.series]
             info = structs.replace(info, locations=locations, series=series)
-        placed.append(StoredPart(part.segment, info))
+        placed.append(replace(part, info=info))
     return placed
 
 

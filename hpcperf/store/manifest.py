@@ -10,8 +10,11 @@ from hpcperf.model.notes import Note
 from hpcperf.model.shapes import Location, SeriesInfo, Shape
 from hpcperf.model.site import Site
 from hpcperf.model.times import Clock
+from hpcperf.store.warps import Warp
 
 FORMAT_VERSION = 1
+#: A segment's name, and the index of a source in it.
+SourceId = tuple[str, int]
 
 
 class ColumnInfo(Struct, omit_defaults=True):
@@ -72,6 +75,29 @@ class SourceInfo(Struct):
     format: str
 
 
+class SensorCorrection(Struct, omit_defaults=True):
+    """What a sensor's clock read during a run. The warp's first and last times are the run's start and end."""
+
+    name: str
+    sources: list[SourceId]
+    nodes: list[str]  # the run's
+    warp: Warp
+    error: int
+    moves_with_run: bool = False  # if so, the run's anchor is added to the result
+
+
+class Alignment(Struct, omit_defaults=True):
+    """The corrections that were estimated for one run. They act on times as imported, with the part's shift."""
+
+    run: str
+    clock: Clock = Clock.UTC  # the run's, as imported
+    sources: list[SourceId] = []  # its traces
+    ranks: list[tuple[int, Warp]] = []
+    sensors: list[SensorCorrection] = []
+    #: Added to the run's times, which puts them on the wall clock of the first of the sensors.
+    anchor: int | None = None
+
+
 class Manifest(Struct, omit_defaults=True):
     version: int
     created: int  # Unix nanoseconds; orders the imports
@@ -85,7 +111,9 @@ class Manifest(Struct, omit_defaults=True):
     #: A site file, which replaces any earlier one.
     site: Site | None = None
     #: The sources that this segment supersedes, as (segment, index of the source in it).
-    removes: list[tuple[str, int]] = []
+    removes: list[SourceId] = []
+    #: Corrections of clocks. Each replaces any earlier one of its run.
+    alignments: list[Alignment] = []
 
     def stands_alone(self, source: int) -> bool:
         """Whether a source is the site's own data, on the wall clock, whichever run it was imported with."""

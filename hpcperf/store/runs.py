@@ -1,10 +1,12 @@
 """A run: the parts that were imported under one name, joined through their small tables."""
 
+import hashlib
 from bisect import bisect_left, bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+import msgspec
 import numpy as np
 from msgspec import structs
 
@@ -13,9 +15,10 @@ from hpcperf.model.contexts import ContextTree
 from hpcperf.model.shapes import MISSING, NONE, Array, Location, Shape, natural_order
 from hpcperf.model.site import TOPOLOGY_KEYS, Site
 from hpcperf.model.times import Clock
-from hpcperf.store.manifest import PartInfo, SourceInfo
+from hpcperf.store.manifest import PartInfo, SourceId, SourceInfo
 from hpcperf.store.segments import Segment
 from hpcperf.store.tables import Table
+from hpcperf.store.warps import Warp
 
 LOCATION_KEYS = ("node", "rank", "thread", "location_kind", "device", *TOPOLOGY_KEYS)
 
@@ -24,6 +27,26 @@ LOCATION_KEYS = ("node", "rank", "thread", "location_kind", "device", *TOPOLOGY_
 class StoredPart:
     segment: Segment
     info: PartInfo
+    #: The corrections of clocks that are in force, by track. They act on stored times, before the shift.
+    location_warps: dict[int, Warp] = field(default_factory=dict)
+    series_warps: dict[int, Warp] = field(default_factory=dict)
+    #: The run whose clock an alignment has put it on, if it was imported with none.
+    joined_run: str | None = None
+
+    @property
+    def run(self) -> str | None:
+        return self.joined_run or self.segment.manifest.run
+
+    @property
+    def source_id(self) -> SourceId:
+        return self.segment.name, self.info.source
+
+    @cached_property
+    def identity(self) -> tuple[str, str, int, str]:
+        """Equal for two parts if and only if they read the same, corrections included. It can be sorted, too."""
+        corrections = self.location_warps, self.series_warps, self.joined_run
+        digest = hashlib.sha256(msgspec.json.encode([*corrections, self.info.clock])).hexdigest()[:16]
+        return self.segment.name, self.info.name, self.info.shift, digest if any(corrections) else ""
 
     @property
     def source(self) -> SourceInfo:
@@ -32,15 +55,20 @@ class StoredPart:
     @property
     def timebase(self) -> str:
         """Times can be compared if and only if they have the same timebase."""
-        run = self.segment.manifest.run
         if self.info.clock == Clock.UTC:
             return "UTC"
-        return f"the {self.info.clock} clock of " + (f"run {run}" if run else self.source.path or self.source.sha256)
+        owner = f"run {self.run}" if self.run else self.source.path or self.source.sha256
+        return f"the {self.info.clock} clock of {owner}"
 
     @cached_property
     def tables(self) -> dict[Shape, Table]:
         folder: Path = self.segment.folder / self.info.name
-        return {shape: Table(folder, self.info, shape) for shape in self.info.tables}
+        return {shape: Table(folder, self.info, shape, self._warps(shape)) for shape in self.info.tables}
+
+    def _warps(self, shape: Shape) -> dict[int, Warp]:
+        if shape == "series":
+            return self.series_warps
+        return self.location_warps if self.location_warps and self.is_timed(shape) else {}
 
     def is_timed(self, shape: Shape) -> bool:
         """A profile has times only if it is cut into windows of the wall clock."""

@@ -1,6 +1,7 @@
 """Reads a stored table by chunk or by block."""
 
 from collections import OrderedDict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -8,12 +9,15 @@ import numpy as np
 from hpcperf.model.shapes import MISSING, Array, Shape
 from hpcperf.store.chunks import TEXT, read_chunk
 from hpcperf.store.manifest import PartInfo
+from hpcperf.store.warps import Warp
 
 
 class Table:
-    """One shape of one part. Times come out on the part's clock, with its shift applied."""
+    """One shape of one part. Times come out on the part's clock, with its shift and its tracks' warps applied."""
 
-    def __init__(self, part_folder: Path, part: PartInfo, shape: Shape) -> None:
+    def __init__(
+        self, part_folder: Path, part: PartInfo, shape: Shape, warps: Mapping[int, Warp] | None = None
+    ) -> None:
         info = part.tables[shape]
         self.folder = part_folder / shape
         self.shape, self.clock, self.shift = shape, part.clock, part.shift
@@ -21,13 +25,21 @@ class Table:
         self._labels: dict[str, Array] = {}
         blocks = info.blocks
         self.track, self.start, self.stop = (np.array(v, np.int64) for v in (blocks.track, blocks.start, blocks.stop))
-        self.first, self.last = (np.array(times, np.int64) + part.shift for times in (blocks.first, blocks.last))
+        self._warps, self._stored_first = warps or {}, blocks.first
+        self.first, self.last = (self._block_times(times) for times in (blocks.first, blocks.last))
         self.iterations = (blocks.first_iteration, blocks.last_iteration) if blocks.first_iteration else None
         self.chunk = self.start // self.chunk_rows
         #: Where each block's last row stops being in force: at the track's next block, if there is one.
         self.end = self.last.copy()
         continued = np.flatnonzero(self.track[1:] == self.track[:-1])
         self.end[continued] = self.first[continued + 1]
+
+    def _block_times(self, stored: list[int]) -> Array:
+        times = np.array(stored, np.int64)
+        for track, warp in self._warps.items():
+            blocks = self.blocks_of(track)
+            times[blocks] = warp.corrected(times[blocks])
+        return times + self.shift
 
     @property
     def chunk_count(self) -> int:
@@ -37,9 +49,38 @@ class Table:
         return np.arange(*np.searchsorted(self.track, [track, track + 1]))
 
     def read(self, column: str, chunk: int) -> Array:
-        info = self.columns[column]
-        values = read_chunk(self.folder / info.array, chunk, info.dtype)[: self.rows - chunk * self.chunk_rows]
+        values = self._stored(column, chunk)
+        if self._warps and column == "time":
+            values = values.copy()
+            for _, rows, warp in self._warped_blocks(chunk):
+                values[rows] = warp.corrected(values[rows])
+        elif self._warps and column == "call" and self.shape == "states":
+            values = self._warped_calls(values, chunk)
         return values + self.shift if column == "time" and self.shift else values
+
+    def _stored(self, column: str, chunk: int) -> Array:
+        info = self.columns[column]
+        return read_chunk(self.folder / info.array, chunk, info.dtype)[: self.rows - chunk * self.chunk_rows]
+
+    def _warped_blocks(self, chunk: int) -> Iterator[tuple[int, slice, Warp]]:
+        offset = chunk * self.chunk_rows
+        for block in range(*np.searchsorted(self.chunk, [chunk, chunk + 1])):
+            if warp := self._warps.get(int(self.track[block])):
+                yield block, slice(self.start[block] - offset, self.stop[block] - offset), warp
+
+    def _warped_calls(self, lengths: Array, chunk: int) -> Array:
+        """Where a clock drifts, a call lasts from its corrected enter to its corrected leave."""
+        drifting = [entry for entry in self._warped_blocks(chunk) if entry[2].drifts]
+        if not drifting:
+            return lengths
+        time, lengths = self._stored("time", chunk), lengths.copy()
+        for block, rows, warp in drifting:
+            is_continued = block + 1 < len(self.track) and self.track[block + 1] == self.track[block]
+            ends = np.append(time[rows][1:], self._stored_first[block + 1] if is_continued else time[rows][-1])
+            calls = np.flatnonzero(lengths[rows] != MISSING)
+            leaves = ends[calls]
+            lengths[rows][calls] = warp.corrected(leaves) - warp.corrected(leaves - lengths[rows][calls])
+        return lengths
 
     def labels(self, column: str) -> Array:
         """The texts of a column's codes; the last is that of code -1."""
