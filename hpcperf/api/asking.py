@@ -5,17 +5,18 @@ from dataclasses import replace
 
 from hpcperf.analysis.clock_check import clock_warnings
 from hpcperf.api.english import analysis_for
-from hpcperf.model.errors import HpcperfError
+from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.result import Result
 from hpcperf.query.answer import answer
 from hpcperf.query.english import compile_english
+from hpcperf.query.fit.rule import RULES
 from hpcperf.query.parser import parse
 from hpcperf.store.catalog import Catalog
 
 
 def ask(catalog: Catalog, question: str, attribution: str, meter: str | None, explain: bool) -> Result:
-    if attribution not in ("auto", "share"):
-        raise HpcperfError(f"--attribution {attribution}: this version divides meters by shares. Use auto or share.")
+    if attribution not in RULES:
+        raise HpcperfError(f"--attribution {attribution}: there is no such rule. Use one of {listing(RULES)}.")
     notes: list[str] = []
     if re.match(r"\s*select\b", question, re.IGNORECASE):
         query = parse(question)
@@ -24,6 +25,6 @@ def ask(catalog: Catalog, question: str, attribution: str, meter: str | None, ex
     else:
         query, notes = compile_english(catalog, question)
         notes = [f"The question was read as: {query}", *notes]
-    result = answer(catalog, query, meter)
+    result = answer(catalog, query, meter, attribution)
     plan = [f"Plan: {line}" for line in result.plan.splitlines()] if explain else []
     return replace(result, notes=notes + result.notes + clock_warnings(catalog, query) + plan)

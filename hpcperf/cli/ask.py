@@ -8,7 +8,11 @@ from hpcperf.cli.output import progress, reports, show
 @click.argument("store")
 @click.argument("question", nargs=-1, required=True)
 @click.option(
-    "--attribution", default="auto", metavar="auto|share", help="The rule that divides a meter among contexts."
+    "--attribution",
+    default="auto",
+    metavar="auto|share|fit",
+    help="How a meter is divided among contexts: by time, by a fit of each one's power, or (auto) by a fit where "
+    "the data supports one.",
 )
 @click.option("--meter", metavar="NAME", help="The meter to use where several measure the same node.")
 @click.option("--explain", is_flag=True, help="Also show the plan and the chunks read.")

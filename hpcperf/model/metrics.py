@@ -39,6 +39,8 @@ class Metric(Struct, frozen=True, omit_defaults=True):
     aliases: tuple[str, ...] = ()
     #: For a metric only presumed to be a running total: its kind if the values show that it is not.
     otherwise: Kind | None = None
+    #: For a power that was taken for instant readings because nothing says what it is. It may be an interval's mean.
+    kind_assumed: bool = False
 
 
 #: Quantities that are counted, and the names that tools give them.

@@ -3,8 +3,9 @@
 from typing import Literal
 
 Setting = Literal[
-    "chunk-rows", "batch-rows", "batch-bytes", "gap-steps", "result-rows", "kept-values", "baseline-seconds"
-]
+    "chunk-rows", "batch-rows", "batch-bytes", "gap-steps", "result-rows", "kept-values", "baseline-seconds",
+    "fit-contexts", "fit-readings",
+]  # fmt: skip
 
 DEFAULTS: dict[Setting, int] = {
     "chunk-rows": 1 << 19,
@@ -14,6 +15,8 @@ DEFAULTS: dict[Setting, int] = {
     "result-rows": 10_000_000,
     "kept-values": 100_000_000,
     "baseline-seconds": 600,
+    "fit-contexts": 32,
+    "fit-readings": 10_000_000,
 }
 
 

@@ -75,7 +75,9 @@ class Sensor(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
             kind = (
                 Kind(match["kind"].lower()) if match["kind"] else metric.kind if quantity == metric.quantity else usual
             )
-            metric = structs.replace(metric, quantity=quantity, unit=unit, kind=kind)
+            is_unstated = not match["kind"] and (metric.kind_assumed or quantity != metric.quantity)
+            is_assumed = is_unstated and quantity == "power"
+            metric = structs.replace(metric, quantity=quantity, unit=unit, kind=kind, kind_assumed=is_assumed)
         return structs.replace(metric, wrap=self.range) if self.range else metric
 
 

@@ -1,6 +1,6 @@
 """Evaluates each aggregate on its own shape, and joins the results on their keys."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 import numpy as np
@@ -46,6 +46,8 @@ class Joined:
     size: int
     columns: dict[Node, Array]
     units: dict[Node, str]
+    #: The intervals of the aggregates that have them, as in `Grouped`.
+    bounds: dict[Node, Array] = field(default_factory=dict)
 
     def lookup(self, node: Node) -> Column | None:
         if isinstance(node, Arithmetic) and MOMENT in map(self.unit, (node.left, node.right)):
@@ -53,7 +55,18 @@ class Joined:
         return encode(self.columns[node]) if node in self.columns else None
 
     def take(self, rows: Array) -> "Joined":
-        return Joined(len(rows), {node: values[rows] for node, values in self.columns.items()}, self.units)
+        columns = {node: values[rows] for node, values in self.columns.items()}
+        return Joined(len(rows), columns, self.units, {node: ends[:, rows] for node, ends in self.bounds.items()})
+
+    def interval(self, expression: Node) -> Array | None:
+        """Arithmetic keeps an interval if just one of its terms has one. Two would not be independent."""
+        uncertain = _uncertain_terms(expression, self.bounds)
+        if len(uncertain) != 1:
+            return None
+        term = uncertain[0]
+        ends = [replace(self, columns=self.columns | {term: end}).values(expression) for end in self.bounds[term]]
+        low, high, figure = np.minimum(*ends), np.maximum(*ends), self.values(expression)
+        return np.where((low <= figure) & (figure <= high), [low, high], np.nan)  # a divisor's may hold zero
 
     def values(self, expression: Node) -> Array:
         if expression in self.columns:
@@ -85,6 +98,12 @@ class Joined:
         return _PRODUCTS.get(frozenset((left, right)), f"{left}*{right}")
 
 
+def _uncertain_terms(expression: Node, bounds: dict[Node, Array]) -> list[Node]:
+    if isinstance(expression, Arithmetic):
+        return _uncertain_terms(expression.left, bounds) + _uncertain_terms(expression.right, bounds)
+    return [expression] if expression in bounds else []
+
+
 def reduction_for(scope: Scope, keys: tuple[Node, ...]) -> Reduction:
     steps = [key.arguments[0] for key in keys if isinstance(key, Call) and key.function == "time"]
     names = [key.text if isinstance(key, Name) else "time" for key in keys]
@@ -109,11 +128,15 @@ def join(scope: Scope, calls: list[Call], keys: tuple[Node, ...]) -> Joined:
     moments = ("time", *(MOMENTS if scope.catalog.jobs.parts or scope.source == "steps" else ()))
     scope.wall_clocks |= {True for key in keys if str(key) in moments[1:]}
     units: dict[Node, str] = {key: MOMENT for key in keys if str(key) in moments or isinstance(key, Call)}
+    bounds: dict[Node, Array] = {}
     for (call, result), rows in zip(results.items(), np.split(groups, np.cumsum(sizes)[:-1]), strict=False):
         absent = 0 if result.counts else np.nan if result.values.dtype.kind == "f" else MISSING
         columns[call], units[call] = np.full(size, absent, result.values.dtype), result.unit
         columns[call][rows] = result.values
-    return Joined(size, columns, units)
+        if result.bounds is not None:
+            bounds[call] = np.full((2, size), np.nan)
+            bounds[call][:, rows] = result.bounds
+    return Joined(size, columns, units, bounds)
 
 
 def measure_of(scope: Scope, argument: Name) -> Measure:
@@ -202,7 +225,8 @@ def _nested(scope: Scope, call: Call, keys: tuple[Node, ...]) -> Grouped:
 
 def _between_aggregates(scope: Scope, expression: Node, keys: tuple[Node, ...]) -> Grouped:
     joined = join(scope, aggregates_in(expression), keys)
-    return Grouped([joined.columns[key] for key in keys], joined.values(expression), joined.unit(expression))
+    values, unit = joined.values(expression), joined.unit(expression)
+    return Grouped([joined.columns[key] for key in keys], values, unit, bounds=joined.interval(expression))
 
 
 def _pue(scope: Scope, call: Call, keys: tuple[Node, ...]) -> Grouped:

@@ -23,10 +23,10 @@ from hpcperf.query.vocabulary import RECORD_SHAPES, context_keys
 from hpcperf.store.catalog import Catalog
 
 
-def answer(catalog: Catalog, query: Query, meter: str | None = None) -> Result:
+def answer(catalog: Catalog, query: Query, meter: str | None = None, attribution: str = "share") -> Result:
     if not catalog.parts:
         raise HpcperfError(f"{catalog.root} holds no data. Import some with: hpcperf ingest STORE PATH...")
-    scope = Scope(catalog, source=query.source, meter=meter, zone=catalog.zone)
+    scope = Scope(catalog, source=query.source, meter=meter, zone=catalog.zone, attribution=attribution)
     bound = Binder(catalog, scope.notes).query(query)
     scope.where = bound.where
     scope.by_metric = any(str(key) in ("metric", "sensor") for key in bound.group_by)
@@ -53,6 +53,8 @@ def answer(catalog: Catalog, query: Query, meter: str | None = None) -> Result:
             "Some of the data has a wall clock and some has none, so their times cannot share a column. Name a run."
         )
     frame, units, key_columns = to_frame(table, outputs, keys, True in scope.wall_clocks)
+    if any(table.interval(output.expression) is not None for output in outputs):
+        scope.note("The columns that end in _low and _high are the ends of 95 % intervals.")
     if not table.size:
         scope.note("Nothing matches the question.")
     notes = [

@@ -1,5 +1,7 @@
 """The notes that say how far an answer from series can be trusted."""
 
+import re
+
 import numpy as np
 
 from hpcperf.model.metrics import Kind
@@ -13,9 +15,22 @@ from hpcperf.query.values import is_unattributed
 from hpcperf.store.series import Series
 
 
-def note_series(scope: Scope, series: Series) -> None:
+def kind_rule(series: Series, kind: Kind) -> str:
+    """The option that declares a series' kind on import."""
+    metric = series.metric
+    source, name = (*metric.aliases, metric.name)[0], re.sub(r"[\[\]:@=]", "_", metric.name)
+    unit = f"[{metric.unit}]" if metric.unit else ""
+    return f"--column '{source}={name}{unit}:{kind}'"
+
+
+def note_series(scope: Scope, series: Series, integrates: bool = True) -> None:
     name = series.metric.name
     scope.reads(series)
+    if integrates and series.metric.kind_assumed:
+        scope.note(
+            f"{name} does not state its kind, and was integrated as instant readings. If each is the mean up to its "
+            f"stamp, import it with --replace {kind_rule(series, Kind.MEAN)}; if from its stamp, with :mean_next."
+        )
     if not series.unit and series.metric.quantity in ("energy", "power", "temperature", "frequency"):
         scope.note(
             f"{name} states no unit, so its figures are as in the source. --column '{name}={name}[UNIT]' gives it one."

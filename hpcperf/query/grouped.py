@@ -25,6 +25,8 @@ class Grouped:
     counts: bool = False
     #: The keys of further groups, which exist but have no value.
     also: list[Array] | None = None
+    #: For the figures of a fit, two rows: the low and the high end of each one's 95 % interval.
+    bounds: Array | None = None
 
 
 def empty(keys: int, unit: str = "", counts: bool = False) -> Grouped:

@@ -85,11 +85,22 @@ def merge(partials: list[Partial]) -> Partial:
     return regroup(
         Partial(
             [join_keys(list(pieces)) for pieces in zip(*(partial.keys for partial in partials), strict=True)],
-            {name: np.concatenate([p.statistics[name] for p in partials]) for name in partials[0].statistics},
+            _stacked(partials),
             {name: np.concatenate([entry[name] for entry in kept]) for name in (kept[0] if kept else ())},
             chunks,
         )
     )
+
+
+def _stacked(partials: list[Partial]) -> Columns:
+    """A statistic that only some groups keep, as those of a fit do, is zero in the others."""
+    dtypes = {name: values.dtype for partial in partials for name, values in partial.statistics.items()}
+    return {
+        name: np.concatenate(
+            [p.statistics[name] if name in p.statistics else np.zeros(len(p), dtype) for p in partials]
+        )
+        for name, dtype in dtypes.items()
+    }
 
 
 def too_many_rows() -> HpcperfError:

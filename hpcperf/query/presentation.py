@@ -82,8 +82,9 @@ def _time_column(values: Array, on_wall_clock: bool) -> Any:
 def to_frame(
     table: Joined, outputs: list[Output], keys: tuple[Node, ...], on_wall_clock: bool
 ) -> tuple[pd.DataFrame, dict[str, str], list[str]]:
-    """The frame, the units of its columns, and which of them are keys."""
+    """The frame, the units of its columns, and which of them are keys. Intervals come after all else."""
     columns: dict[str, Any] = {}
+    intervals = {}
     units, key_columns = {}, []
     for output in outputs:
         expression = output.expression
@@ -103,4 +104,10 @@ def to_frame(
             columns[title] = _value_column(values)
         if unit or expression not in keys:
             units[title] = unit
+        if (interval := table.interval(expression)) is not None:
+            intervals[title] = interval
+    for title, interval in intervals.items():
+        for name, ends in zip((f"{title}_low", f"{title}_high"), interval, strict=True):
+            if name not in columns:
+                columns[name], units[name] = ends, units[title]
     return pd.DataFrame(columns), units, key_columns

@@ -50,16 +50,20 @@ class Measurer:
     """Reads a signal once for a window, and measures any spans within it."""
 
     def __init__(
-        self, reader: ChunkReader, signal: Signal, reading: Reading, start: int, end: int, shares: Curve
-    ) -> None:
-        """`shares` is the fraction of the signal that a span gets at each time, and covers the window."""
+        self, reader: ChunkReader, signal: Signal, reading: Reading, start: int, end: int, shares: Curve,
+        instead: Curve | None = None,
+    ) -> None:  # fmt: skip
+        """`shares` is the fraction of the signal that a span gets at each time, and covers the window.
+
+        `instead` is a curve to integrate in place of the signal's own.
+        """
         self._signal, self._reading, self._shares = signal, reading, shares
         if reading.view == "readings":
             self._time, self._value = signal.readings(
                 reader, start, end, "time" in reading.reduction.keys and not reading.reduction.step
             )
         else:
-            self.curve, self._weights = self._weighted(signal.curve(reader, start, end))
+            self.curve, self._weights = self._weighted(instead or signal.curve(reader, start, end))
         if reading.view == "change":
             self._trend = self._weighted(signal.trend(reader, start, end))
 
@@ -68,6 +72,9 @@ class Measurer:
             return curve, np.full(len(curve.left), self._shares.left[0])
         edges = merged_edges(curve.edges, self._shares.edges)
         return curve.on(edges), np.nan_to_num(self._shares.on(edges).left)
+
+    def amounts(self, starts: Array, ends: Array) -> Array:
+        return np.asarray(integrate(starts, ends, *self.curve, self._weights)[0])
 
     def measure(self, spans: Rows) -> Rows:
         """A span's `share`, among its extras, is a further fraction that it gets."""

@@ -82,6 +82,9 @@ class Reduction:
             return _NOTHING
         cells, cell_of_row = self._cells(rows)
         statistics = summarise(cell_of_row, cells.size, self._inputs(rows))
+        if rows.per_context:
+            contexts = cells.ids("context") if "context" in cells.columns else np.full(cells.size, ROOT)
+            statistics = rows.per_context(contexts, statistics)
         owners, keys = self._entries(cells)
         if not len(owners):
             return _NOTHING
@@ -94,7 +97,7 @@ class Reduction:
 
     def _cells(self, rows: Rows) -> tuple[Rows, Array]:
         columns: dict[str, Column] = {}
-        names = set(self.keys)
+        names = set(self.keys) | ({"context"} if rows.per_context else set())
         for test in self.tests():
             # A test on a time or a measured value is settled row by row, and its truth is one more id.
             if any(

@@ -1,18 +1,21 @@
 """Rows on their way to being grouped, and the value of any key for them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from hpcperf.model.contexts import CONTEXT_KEYS
 from hpcperf.model.jobs import MOMENTS
-from hpcperf.model.shapes import IDLE, NONE, UNATTRIBUTED, Array
+from hpcperf.model.shapes import IDLE, NONE, UNATTRIBUTED, Array, Columns
 from hpcperf.query.values import Coded, Column, constant, select
 from hpcperf.store.runs import LOCATION_KEYS, Run
 
 #: The column that holds a row of the table of jobs.
 JOB = "#job"
-_INTEGER_KEYS = ("rank", "iteration", JOB, *MOMENTS)
+#: The key that holds the number of the fit that divided a meter.
+FIT = "#fit"
+_INTEGER_KEYS = ("rank", "iteration", JOB, FIT, *MOMENTS)
 
 
 @dataclass
@@ -36,6 +39,8 @@ class Rows:
 
     #: The columns of the table of jobs that the question names.
     job_columns: dict[str, Column] = field(default_factory=dict)
+    #: Rewrites the sums of each context's rows, given the contexts. There are far fewer of those sums than rows.
+    per_context: Callable[[Array, Columns], Columns] | None = None
 
     def take(self, rows: Array) -> "Rows":
         return replace(

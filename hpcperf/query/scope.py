@@ -35,6 +35,8 @@ class Scope:
     serial: bool = False
     #: Check the question and find its units, but read nothing.
     plan_only: bool = False
+    #: The rule that divides a meter among contexts: `share`, `fit` or `auto`.
+    attribution: str = "share"
     notes: list[str] = field(default_factory=list)
     plan: list[str] = field(default_factory=list)
     #: Whether the times in the answer are on the wall clock; both values if the sources differ.

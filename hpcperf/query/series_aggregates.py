@@ -14,13 +14,15 @@ from hpcperf.model.site import TOPOLOGY_KEYS
 from hpcperf.model.times import SECOND, Clock, format_duration
 from hpcperf.query import facility
 from hpcperf.query.coverage import note_coverage, note_series
+from hpcperf.query.fit.figures import MARGIN_SQUARED, with_margins
+from hpcperf.query.fit.rule import Rule, choose_rule
 from hpcperf.query.grouped import STATISTICS, Grouped, counted_once, empty, finish, of_values
 from hpcperf.query.meters import is_meter
 from hpcperf.query.partials import Partial
 from hpcperf.query.readings import Reading, View, plan_signal
 from hpcperf.query.reduction import Reduction
 from hpcperf.query.reported import plan_reported_energy
-from hpcperf.query.rows import JOB
+from hpcperf.query.rows import FIT, JOB
 from hpcperf.query.scope import UNIT_REMEDY, Scope
 from hpcperf.query.shares import Planner
 from hpcperf.query.signals import Signal
@@ -83,11 +85,21 @@ def aggregate_series(scope: Scope, call: Call, measure: Measure, reduction: Redu
         )
     before = setting("baseline-seconds") * SECOND * (function == "baseline")
     reading = Reading(view, reduction, adds_up, measure.name * (measure.name in reduction.names), before)
-    pieces = _plan(scope, measure, signals, reading, among)
+    tenancy = _tenancy(scope, measure, signals, reading, among)
+    wanted = _wanted_signals(scope, signals, reading, among)
+    rule = Rule()
+    if scope.attribution != "share" and not scope.plan_only and function != "coverage":
+        if among.by_context and adds_up and (measure.metered or all(map(is_meter, measure.series))):
+            rule = choose_rule(scope, signals, wanted, tenancy, measure.factor)
+        elif scope.attribution == "fit":
+            scope.note(f"{call} needs no fit, which only divides a meter's energy among ranks and contexts.")
+    if rule.fits:
+        reading = replace(reading, reduction=replace(reduction, keys=(*reduction.keys, FIT)))
+    pieces = _plan(scope, measure, tenancy, wanted, reading, among, rule)
     owners = "contexts" if among.by_context else "runs" if among.by_run else "jobs"
-    partial = execute(
-        scope, f"{call} over {len(signals)} series{f', shared among {owners}' * any(among)}", pieces, reduction
-    )
+    divided = f", {'fitted to' if rule.fits else 'shared among'} {owners}" if any(among) else ""
+    partial = execute(scope, f"{call} over {len(signals)} series{divided}", pieces, reading.reduction)
+    partial = with_margins(partial, rule.fits) if rule.fits else partial
     if not len(partial):
         return empty(len(reduction.keys) - len(units), unit, function == "count")
     if view == "readings":
@@ -189,13 +201,20 @@ def _unit(scope: Scope, call: Call, measure: Measure, signals: list[Signal], add
     return unit.removesuffix("/s") if unit.endswith("/s") else f"{unit or '1'}*s"
 
 
-def _plan(scope: Scope, measure: Measure, signals: list[Signal], reading: Reading, among: Attribution) -> list[Work]:
+def _tenancy(scope: Scope, measure: Measure, signals: list[Signal], reading: Reading, among: Attribution) -> Tenancy:
     tenancy = Tenancy(scope, signals, measure.name, reading.is_amount, among.by_run, among.by_job)
     if signals and among.by_run:
         tenancy.check_runs()
     elif signals and among.by_job:
         tenancy.check_jobs()
-    wanted = _wanted_signals(scope, signals, reading, among)
+    return tenancy
+
+
+def _plan(
+    scope: Scope, measure: Measure, tenancy: Tenancy, wanted: list[Signal], reading: Reading, among: Attribution,
+    rule: Rule,
+) -> list[Work]:  # fmt: skip
+    signals = tenancy.signals
     if not any(among):
         # A total over nodes is of all the time that any of them has readings for.
         extents: dict[tuple[object, ...], list[int]] = defaultdict(list)
@@ -212,19 +231,19 @@ def _plan(scope: Scope, measure: Measure, signals: list[Signal], reading: Readin
     )
     if any(node.names() - {"time", "node", "device"} for node in negations):
         scope.note("A negated condition also holds for (idle) and (untraced). KEY IS NOT NULL leaves them out.")
-    if among.by_context and reading.is_amount:
-        scope.note(
-            "Attributed by shares: a node's part goes equally to its ranks, a rank's to its threads that are in a "
-            "region, and a device's to its busy streams."
-        )
     if reading.before:
         scope.note(
             f"The baseline is the mean over the {format_duration(reading.before)} before the start, whatever ran then."
         )
     if reading.is_amount and any(len(signal.nodes) > 1 for signal in wanted):
         scope.note("A meter that covers several nodes was split equally among them.")
-    planner = Planner(scope, tenancy, reading, among.by_context)
+    planner = Planner(scope, tenancy, reading, among.by_context, rule)
     pieces = planner.plan(wanted)
+    if among.by_context and reading.is_amount and (planner.shares_contexts or not rule.fits):
+        scope.note(
+            "Attributed by shares: a node's part goes equally to its ranks, a rank's to its threads that are in a "
+            "region, and a device's to its busy streams."
+        )
     if among.by_job:
         planner.note_jobs()
         if signals and reading.view != "readings" and not reading.before:
@@ -261,7 +280,7 @@ def _wanted_signals(scope: Scope, signals: list[Signal], reading: Reading, among
                 )
             if "time" in reading.reduction.keys:
                 scope.wall_clocks.add(series.clock == Clock.UTC)
-            note_series(scope, series)
+            note_series(scope, series, reading.view in ("integral", "mean"))
     return wanted
 
 
@@ -283,7 +302,11 @@ def _over_time(
         scope.note("Some energy is negative: at times finer meters read more than the one that includes them.")
     # A change over all the scattered time outside jobs and runs means nothing.
     keep = ((covered > 0) & ~(idle & (view == "change"))) | (~idle & (wanted > 0))
-    return Grouped([key[keep] for key in partial.keys], _tidy(values[keep]))
+    grouped = Grouped([key[keep] for key in partial.keys], _tidy(values[keep]))
+    if MARGIN_SQUARED in partial.statistics:
+        figure, margin = grouped.values, np.sqrt(partial.statistics[MARGIN_SQUARED][keep])
+        grouped.bounds = np.array([np.maximum(figure - margin, np.minimum(figure, 0)), figure + margin])
+    return grouped
 
 
 def _tidy(values: Array) -> Array:

@@ -1,12 +1,8 @@
-"""Attribution by shares: which jobs, runs, ranks, threads and streams a signal belongs to at each time.
-
-A node's signal is split among its jobs by cores, a job's equally among its ranks there, and a rank's among its threads
-that are inside a region. A device's goes to its busy streams, or else is idle.
-"""
+"""Plans the attribution of signals: cuts time wherever the claims on them change, and scans each claim."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
@@ -14,14 +10,15 @@ import numpy as np
 
 from hpcperf.kernels.intervals import merged_edges
 from hpcperf.model.errors import HpcperfError, listing
-from hpcperf.model.jobs import MOMENTS
-from hpcperf.model.shapes import IDLE, NONE, UNATTRIBUTED, UNTRACED, Array, Columns, take
-from hpcperf.query.job_shares import core_shares, scan_jobs, scan_unmetered
-from hpcperf.query.readings import Measurer, Reading, level, scaled, split_window
-from hpcperf.query.rows import JOB, Rows
+from hpcperf.model.shapes import IDLE, UNTRACED
+from hpcperf.query.claims import Claim, Tenants, claimed_spans, claims_on, split_claim, streams_of
+from hpcperf.query.fit.figures import SHARED, scan_fitted
+from hpcperf.query.fit.rule import Rule
+from hpcperf.query.job_shares import scan_jobs, scan_unmetered
+from hpcperf.query.readings import Measurer, Reading, scaled, split_window
+from hpcperf.query.rows import FIT, Rows
 from hpcperf.query.scope import Scope
-from hpcperf.query.signals import ANY_DEVICE, Curve, Signal
-from hpcperf.query.states import state_keys, states_between, unplaced
+from hpcperf.query.signals import Signal
 from hpcperf.query.tenancy import Place, Tenancy
 from hpcperf.query.values import Column
 from hpcperf.query.work import Work
@@ -29,72 +26,16 @@ from hpcperf.store.allocations import NO_JOBS, Holding
 from hpcperf.store.runs import Run
 from hpcperf.store.tables import ChunkReader
 
-Tenants = dict[Run, list[int]]
 #: The fraction of a run that may lie in other jobs' time.
 _SKEW = 0.1
 
 
-@dataclass(frozen=True)
-class Claim:
-    """Locations that divide a share of some signals among whichever of them are busy."""
-
-    share: float
-    busy: tuple[tuple[Run, int], ...] = ()
-    #: Who gets what no busy location does: a run or none, a location or none, and their part of it.
-    rest: tuple[tuple[Run | None, int | None, float], ...] = ((None, None, 1.0),)
-    job: int | None = None
-
-
-def _ranks(run: Run, locations: list[int]) -> list[list[int]]:
-    """The threads of each rank; for a rank that has none, its streams."""
-    ranks: dict[int | None, list[int]] = defaultdict(list)
-    for location in locations:
-        ranks[run.locations[location].rank].append(location)
-    return [[at for at in found if run.locations[at].kind == "thread"] or found for found in ranks.values()]
-
-
-def _streams(tenants: Tenants, device: str) -> tuple[tuple[Run, int], ...]:
-    places = ((run, at, run.locations[at]) for run, found in tenants.items() for at in found)
-    return tuple(
-        (run, at) for run, at, place in places if place.kind == "stream" and device in (place.device, ANY_DEVICE)
-    )
-
-
-def _claims_of_runs(tenants: Tenants, device: str, by_context: bool, is_amount: bool) -> list[Claim]:
-    """How the runs that are active at one time divide a signal. Each sees the whole of a gauge."""
-    if not is_amount and len(tenants) > 1:
-        return [claim for run in tenants for claim in _claims_of_runs({run: tenants[run]}, device, by_context, False)]
-    ranks = {run: _ranks(run, locations) or [[]] for run, locations in tenants.items()}
-    total = sum(map(len, ranks.values()))
-    if device and (by_context or len(tenants) > 1):
-        return [Claim(1.0, _streams(tenants, device), tuple((run, None, len(ranks[run]) / total) for run in tenants))]
-    if not by_context:
-        return [Claim(len(ranks[run]) / total, rest=((run, None, 1.0),)) for run in tenants]
-    return [
-        Claim(1 / total, tuple((run, at) for at in threads), ((run, threads[0] if threads else None, 1.0),))
-        for run in tenants
-        for threads in ranks[run]
-    ]
-
-
-def _claims(tenants: Tenants, held: Holding, device: str, by_context: bool, is_amount: bool) -> list[Claim]:
-    """The claims at one time. A job's share does not depend on which of its neighbours were traced."""
-    shares = core_shares(held.cores, np.zeros(len(held.job), np.int32), 1) if is_amount else np.ones(len(held.job))
-    claims = []
-    for job, share in zip(held.job.tolist(), shares.tolist(), strict=True):
-        own = {run: found for run, found in tenants.items() if run.jobs == [job]}
-        inner = _claims_of_runs(own, device, by_context, is_amount) if own else [Claim(1.0)]
-        claims += [replace(claim, share=claim.share * share, job=job) for claim in inner]
-    outside = {run: found for run, found in tenants.items() if len(run.jobs) != 1 or run.jobs[0] not in held.job}
-    if outside and not (is_amount and claims):
-        claims += _claims_of_runs(outside, device, by_context, is_amount)
-    return claims
-
-
 class Planner:
-    def __init__(self, scope: Scope, tenancy: Tenancy, reading: Reading, by_context: bool) -> None:
+    def __init__(self, scope: Scope, tenancy: Tenancy, reading: Reading, by_context: bool, rule: Rule) -> None:
         self._scope, self._tenancy, self._reading, self._by_context = scope, tenancy, reading, by_context
-        self._admitted = set(scope.runs())
+        self._rule, self._admitted = rule, set(scope.runs())
+        #: Whether shares, and no fit, divide some signal among contexts.
+        self.shares_contexts = False
         self._columns = scope.job_columns(reading.reduction.names)
         self._wanted_jobs = scope.wanted_jobs(self._columns)
         self._wants_idle = scope.may_hold(dict.fromkeys([*self._columns, "run"], IDLE))
@@ -151,7 +92,7 @@ class Planner:
 
     def _device(self, device: str, tenants: Tenants) -> str:
         """A gauge of a device with no traced work is shown by the host's contexts."""
-        if not device or _streams(tenants, device):
+        if not device or streams_of(tenants, device):
             return device
         if self._reading.is_amount and self._by_context and tenants:
             self._scope.note(f"Device {device} ran no traced work, so what it used is (idle).")
@@ -179,7 +120,8 @@ class Planner:
             meanwhile = held.between(start, end)
             self._check_strangers(active, meanwhile)
             for low, high in pairwise(np.unique([start, end, *meanwhile.start, *meanwhile.end]).tolist()):
-                for claim in _claims(active, meanwhile.between(low, high), device, self._by_context, reading.is_amount):
+                now = meanwhile.between(low, high)
+                for claim in claims_on(active, now, device, self._by_context, reading.is_amount):
                     yield from self._plan_claim(signals, replace(claim, share=claim.share * place.fraction), low, high)
 
     def _check_strangers(self, runs: Tenants, held: Holding) -> None:
@@ -221,73 +163,35 @@ class Planner:
                 yield Work(rows, partial(scan_jobs, signals, held, fraction, self._columns, reading, low, high))
 
     def _plan_claim(self, signals: list[Signal], claim: Claim, start: int, end: int) -> Iterator[Work]:
-        runs = [run for run, _, _ in claim.rest if run]
+        runs = claim.runs
         run, location, _ = claim.rest[0]
         rank = None if run is None or location is None else run.locations[location].rank
         if (runs and not self._admitted & set(runs)) or (rank is not None and not self._scope.may_hold({"rank": rank})):
             return
         reading = self._with_origin(signals, runs)
+        shared = [signal for signal in signals if self._rule.divisions(signal, runs) is None]
+        self.shares_contexts |= bool(shared and claim.busy)
         for window in self._scope.windows(reading.origin, start, end):
-            for low, high, rows in _split(signals, claim, *window):
-                yield Work(rows, partial(_scan, signals, claim, self._columns, reading, low, high))
+            for low, high, rows in split_claim(shared, claim, *window) if shared else ():
+                yield Work(rows, partial(_scan, shared, claim, self._columns, reading, low, high))
+            for signal in signals:
+                yield from self._plan_fitted(signal, claim, reading, *window)
 
-
-def _split(signals: list[Signal], claim: Claim, start: int, end: int) -> Iterator[tuple[int, int, int]]:
-    """Windows of about a block of states for each location."""
-    for low, high, rows in split_window(signals, start, end):
-        blocks = [(entry.table, block) for run, at in claim.busy for entry, block in run.blocks_between(at, low, high)]
-        firsts = sorted(int(table.first[block]) for table, block in blocks if table.first[block] > low)
-        edges = sorted({low, high, *firsts[len(claim.busy) - 1 :: max(len(claim.busy), 1)]})
-        states = sum(int(table.stop[block] - table.start[block]) for table, block in blocks)
-        yield from ((a, b, (rows + states * len(signals)) // (len(edges) - 1)) for a, b in pairwise(edges))
-
-
-def _busy_states(reader: ChunkReader, run: Run, location: int, start: int, end: int, names: set[str]) -> Columns:
-    states = states_between(reader, run, location, start, end, state_keys(run) & names)
-    return take(states, run.is_busy[states["context"]])
-
-
-def _occupancy(states: list[Columns], start: int, end: int) -> tuple[Array, Array]:
-    """The times at which the number of busy locations changes, and that number."""
-    starts, ends = [np.array([start])], [np.array([start])]
-    for busy in states:
-        breaks = busy["time"][1:] != busy["end"][:-1]
-        if len(busy["time"]):
-            starts.append(busy["time"][np.append(True, breaks)])
-            ends.append(busy["end"][np.append(breaks, True)])
-    entered, left = np.sort(np.concatenate(starts)), np.sort(np.concatenate(ends))
-    edges = merged_edges(entered, left, [end])
-    return edges, np.searchsorted(entered, edges[:-1], "right") - np.searchsorted(left, edges[:-1], "right")
+    def _plan_fitted(self, signal: Signal, claim: Claim, reading: Reading, start: int, end: int) -> Iterator[Work]:
+        for number, division in self._rule.divisions(signal, claim.runs) or ():
+            if (first := max(start, division.start)) < (last := min(end, division.end)):
+                for low, high, rows in split_claim([signal], claim, first, last):
+                    scan = partial(scan_fitted, signal, number, division.between(low, high), claim, self._columns)
+                    yield Work(rows, partial(scan, reading, low, high))
 
 
 def _scan(
     signals: list[Signal], claim: Claim, job_columns: dict[str, Column], reading: Reading, start: int, end: int,
     reader: ChunkReader,
 ) -> Iterator[Rows]:  # fmt: skip
-    states = [_busy_states(reader, run, at, start, end, reading.reduction.names) for run, at in claim.busy]
-    edges, busy = _occupancy(states, start, end)
-    share = claim.share / np.maximum(busy, 1)
-    shares = Curve(edges, share, share) if busy.max() > 1 else level(start, end, claim.share)
-    spans = []
-    for (run, location), columns in zip(claim.busy, states, strict=True):
-        ends = columns.pop("end")
-        spans.append(
-            (Rows(len(ends), {**columns, "location": np.full(len(ends), location, np.int32)}, run, end=ends), 1.0)
-        )
-    vacant = np.flatnonzero(busy == 0)
-    for owner, at, part in claim.rest:
-        rows = Rows(
-            len(vacant), {"time": edges[vacant]}, owner, unowned=IDLE if owner else UNTRACED, end=edges[vacant + 1]
-        )
-        if owner and at is not None:
-            rows.columns |= unplaced(rows.size, {"context"}) | {"location": np.full(rows.size, at, np.int32)}
-            rows.unowned = NONE
-        spans.append((rows, part))
-    for rows, _ in spans:
-        if claim.job is not None:
-            rows.columns[JOB], rows.job_columns = np.full(rows.size, claim.job, np.int32), job_columns
-        elif not (signals[0].series.run or reading.before):  # idle, as it is in a question about jobs alone
-            rows.constants = {name: UNATTRIBUTED[IDLE] if name in (JOB, *MOMENTS) else IDLE for name in job_columns}
+    spans, shares = claimed_spans(reader, signals[0], claim, job_columns, reading, start, end)
+    for rows, _ in spans if claim.busy else ():
+        rows.constants = rows.constants | {FIT: SHARED}
     for signal in signals:
         measurer = Measurer(reader, signal, reading, start, end, shares)
-        yield from (scaled(measurer.measure(rows), part) for rows, part in spans if rows.size)
+        yield from (scaled(measurer.measure(rows), part) for rows, part in spans)

@@ -3,14 +3,17 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from typing import Generic, TypeVar
 
 from hpcperf.model.settings import setting
-from hpcperf.parallel import map_reduce
+from hpcperf.parallel import map_reduce, run_all
 from hpcperf.query.partials import Partial, merge
 from hpcperf.query.reduction import Reduction
 from hpcperf.query.rows import Rows
 from hpcperf.query.scope import Scope
 from hpcperf.store.tables import ChunkReader
+
+T = TypeVar("T", covariant=True)
 
 _CHUNKS_PER_TASK = 4
 #: A piece costs about as much to start as this many rows cost to reduce.
@@ -19,9 +22,12 @@ _MERGE_EVERY = 256
 
 
 @dataclass(frozen=True)
-class Work:
+class Piece(Generic[T]):
     rows: int  # an estimate
-    scan: Callable[[ChunkReader], Iterable[Rows]]
+    scan: Callable[[ChunkReader], T]
+
+
+Work = Piece[Iterable[Rows]]
 
 
 def _run_task(pieces: list[Work], reduction: Reduction) -> Partial:
@@ -36,11 +42,9 @@ def _run_task(pieces: list[Work], reduction: Reduction) -> Partial:
     return merged
 
 
-def execute(scope: Scope, title: str, pieces: list[Work], reduction: Reduction) -> Partial:
+def _packed(pieces: list[Piece[T]]) -> list[list[Piece[T]]]:
     """Neighbouring pieces share a task, and with it the chunks that both need."""
-    if scope.plan_only:
-        return merge([])
-    tasks: list[list[Work]] = []
+    tasks: list[list[Piece[T]]] = []
     budget = size = _CHUNKS_PER_TASK * setting("chunk-rows")
     for piece in pieces:
         if size >= budget:
@@ -48,6 +52,23 @@ def execute(scope: Scope, title: str, pieces: list[Work], reduction: Reduction) 
             size = 0
         tasks[-1].append(piece)
         size += piece.rows + min(_OVERHEAD_ROWS, budget // 16)
+    return tasks
+
+
+def _scan_each(pieces: list[Piece[T]]) -> list[T]:
+    reader = ChunkReader()
+    return [piece.scan(reader) for piece in pieces]
+
+
+def gather(name: str, pieces: list[Piece[T]]) -> list[T]:
+    """What each piece gives, in order."""
+    return [found for task in run_all(name, [partial(_scan_each, task) for task in _packed(pieces)]) for found in task]
+
+
+def execute(scope: Scope, title: str, pieces: list[Work], reduction: Reduction) -> Partial:
+    if scope.plan_only:
+        return merge([])
+    tasks = _packed(pieces)
     result = map_reduce("scan", [partial(_run_task, task, reduction) for task in tasks], merge, scope.serial)
     folders = {folder for folder, _ in result.chunks}
     shapes = {folder.name for folder in folders}

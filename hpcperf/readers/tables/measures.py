@@ -49,6 +49,8 @@ class Measure:
             metric = structs.replace(metric, kind=Kind.DELTA if metric.kind.is_amount else Kind.MEAN)
         if self._extent != "moment":
             metric = structs.replace(metric, otherwise=None)
+        elif metric.quantity == "power" and not (rule and rule.kind):
+            metric = structs.replace(metric, kind_assumed=True)
         if not metric.unit and (doubtful := _MILLI_OR_MEGA.search(self.header)):
             name, base = as_meaning(self.header[: doubtful.start()].strip()), doubtful[1].capitalize()
             cause = f"{self.header!r} may be in m{base} or in M{base}."

@@ -1,0 +1,1 @@
+"""Attribution by a fit of each context's power to a meter. docs/attribution.md gives the method."""
