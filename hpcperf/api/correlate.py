@@ -1,0 +1,71 @@
+"""`hpcperf.correlate`."""
+
+import datetime as dt
+from collections.abc import Iterable
+
+from hpcperf.analysis import correlation
+from hpcperf.analysis.drivers_study import Selection
+from hpcperf.api.functions import StorePath, open
+from hpcperf.api.handle import Store
+from hpcperf.model.result import Result
+from hpcperf.model.times import parse_duration, parse_stamp
+from hpcperf.store.catalog import Catalog
+
+Length = str | float | dt.timedelta | None
+Moment = str | dt.datetime | None
+
+
+def catalog_of(store: StorePath) -> Catalog:
+    return (store if isinstance(store, Store) else open(store))._catalog
+
+
+def selection_of(
+    catalog: Catalog, run: str | None, node: str | Iterable[str], since: Moment, until: Moment, step: Length,
+    period: Length, meter: str | None,
+) -> Selection:  # fmt: skip
+    first, last = (None if moment is None else parse_stamp(str(moment), catalog.zone) for moment in (since, until))
+    steps, periods = (None if length is None else parse_duration(length) for length in (step, period))
+    return Selection(run, (node,) if isinstance(node, str) else tuple(node), first, last, steps, periods, meter)
+
+
+def correlate(
+    store: StorePath,
+    target: str,
+    *drivers: str | Iterable[str],
+    by: str | None = None,
+    period: Length = None,
+    run: str | None = None,
+    node: str | Iterable[str] = (),
+    since: Moment = None,
+    until: Moment = None,
+    step: Length = None,
+    meter: str | None = None,
+) -> Result:
+    """Find what a series, such as a temperature or a power, is associated with.
+
+    Parameters
+    ----------
+    target
+        A metric, or a quantity such as `power`. A counter stands for its rate.
+    drivers
+        Metrics; `phase` for the share of each phase; `messages`, `bytes` and a run's counters for their rates. By
+        default, everything that is measured beside the target.
+    by
+        `node` or `period`, to analyse each by itself. By default they are pooled, each about its own level.
+    period
+        The length of a period, such as `1d`. By default, long gaps in the readings part the periods.
+    run, node, since, until
+        Look only during a run, on some nodes (names, host lists or globs), or within a range of time.
+    step
+        The step of the common grid. By default the target's.
+    meter
+        The meter that `power` stands for, where several measure the same node.
+
+    Returns
+    -------
+    A row for each driver, the strongest first. `details` has `lags`, `fit`, `periods` and `places`.
+    """
+    catalog = catalog_of(store)
+    names = [name for given in drivers for name in ([given] if isinstance(given, str) else given)]
+    selection = selection_of(catalog, run, node, since, until, step, period, meter)
+    return correlation.correlate(catalog, target, names, by, selection)
