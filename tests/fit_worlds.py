@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+import hpcperf
+
 SECOND = 10**9
 START = 1_772_000_000 * SECOND
 #: Each phase's mean seconds and watts. `write` comes in every 25th iteration.
@@ -58,12 +60,8 @@ class World:
             for at in range(1, len(errors)) if memory else ():
                 errors[at] = memory * errors[at - 1] + np.sqrt(1 - memory**2) * errors[at]
             means = np.diff(self.energy_until(node, np.concatenate([times[:1] - SECOND, times, times[-1:] + SECOND])))
-            values = {
-                "counter": lambda: 5e5 + np.cumsum(means[:-1] + errors),  # noqa: B023
-                "mean": lambda: means[:-1] + errors,  # noqa: B023
-                "mean_next": lambda: means[1:] + errors,  # noqa: B023
-                "instant": lambda: self.power_at(node, times) + errors,  # noqa: B023
-            }[kind]()
+            watts = {"instant": self.power_at(node, times), "mean_next": means[1:]}.get(kind, means[:-1]) + errors
+            values = 5e5 + np.cumsum(watts) if kind == "counter" else watts
             name = "energy (J)" if kind == "counter" else "power (W)"
             frames.append(pd.DataFrame({"time": times + round(ahead * SECOND), "node": node, name: values}))
         return pd.concat(frames, ignore_index=True)
@@ -98,7 +96,5 @@ def make_world(random, seconds=300, nodes=2, ranks=2, in_step=False, **options):
 
 
 def load(path, world, meter, run="run", **options):
-    import hpcperf
-
-    hpcperf.ingest(path, world.trace(), format="intervals", run=run, phase=list(PHASES))
+    hpcperf.ingest(path, world.trace(), format="intervals", run=run, phase="|".join(PHASES))
     return hpcperf.ingest(path, meter, **options)

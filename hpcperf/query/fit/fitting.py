@@ -11,16 +11,19 @@ from hpcperf.model.settings import setting
 from hpcperf.model.shapes import Array
 from hpcperf.model.times import SECOND, format_duration
 from hpcperf.query.fit.balance import Division, Model, Weighed, division_of, weigh
-from hpcperf.query.fit.observations import kinds_of, moments, over_windows
+from hpcperf.query.fit.observations import idle_watts, kinds_of, moments, over_windows
 from hpcperf.query.fit.pools import Pool, Stretch
 from hpcperf.query.fit.regression import Estimate, Evidence, confused_terms, estimate, f_test, robust_root
 from hpcperf.query.fit.terms import Terms, terms_of
+from hpcperf.store.tables import ChunkReader
 
 #: The readings that a fit needs beyond its unknowns: when it is asked for, and when `auto` chooses it.
 _FEWEST_SPARE, _ENOUGH_SPARE = 3, 20
 #: `auto` fits where contexts change within this many steps on average, and the fit explains this much.
 _SHORT_STEPS, ENOUGH_EXPLAINED = 3, 0.5
-_SIGNIFICANT, _NO_BETTER_THAN_CHANCE = 1e-4, 1e-2
+#: A meter whose clock is far off can be explained this well, by the slow rhythms of a program.
+_NEXT_TO_NOTHING = 0.15
+_SIGNIFICANT = 1e-4
 _CONSTANT = 1e-6
 _LEAST_BASE = 1e-4
 #: A kind replaces the assumed one if it makes the readings this many times as likely.
@@ -90,7 +93,7 @@ def fit_pool(pool: Pool, is_asked_for: bool) -> list[Fit | Unfit]:
         if unfit := _unfit_by_readings(part, evidence, is_asked_for):
             unfits.append(unfit)
         else:
-            solved = estimate(evidence, terms.phases)
+            solved = estimate(evidence, terms.phases, _idle(part, evidence))
             models = _models(part, kind, evidence, solved)
             solutions.append(_Solution(part, evidence, solved, models, kind if is_clear else None))
     reducers = {stretch: partial(weigh, model) for one in solutions for stretch, model in one.models.items()}
@@ -152,9 +155,10 @@ def _likeliest(pool: Pool, kinds: tuple[Kind, ...], sums: dict[Stretch, Array]) 
     candidates = [Evidence(stacked[:, index]) for index in range(len(kinds))]
     unlikelihood = np.array([one.readings / 2 * np.log(one.noise or 1.0) for one in candidates])
     best, *others = np.argsort(unlikelihood, kind="stable").tolist()
-    is_clear = bool(others) and unlikelihood[others[0]] - unlikelihood[best] > np.log(_CLEARLY_LIKELIER)
-    if unlikelihood[0] - unlikelihood[best] <= np.log(_CLEARLY_LIKELIER):
-        best = 0
+    is_beaten = unlikelihood - unlikelihood[best] > np.log(_CLEARLY_LIKELIER)
+    is_beaten &= candidates[best].explained >= _NEXT_TO_NOTHING
+    is_clear = bool(others) and bool(is_beaten[others].all())
+    best = best if is_beaten[0] else 0
     return candidates[best], kinds[best], is_clear
 
 
@@ -173,6 +177,17 @@ def _alike(pool: Pool, kinds: tuple[Kind, ...], sums: dict[Stretch, Array]) -> l
     noise = max(misfit / freedom, min(one.noise for one in apart))
     chance = f_test(together.misfit - misfit, together.freedom - freedom, noise, freedom)
     return parts if chance < _SIGNIFICANT else [pool]
+
+
+def _idle(pool: Pool, evidence: Evidence) -> float:
+    """What the meters read around a run that has them to itself.
+
+    It matters only where threads or streams divide a share: else a span gets the same whatever part of it is base.
+    """
+    is_divided = any(len(claim.busy) > 1 for stretch in pool.stretches for claim in stretch.claims)
+    if not is_divided or not all(np.isclose(stretch.fraction, 1) for stretch in pool.stretches):
+        return np.nan
+    return float(evidence.counts @ idle_watts(pool, ChunkReader())) / evidence.readings
 
 
 def _models(pool: Pool, kind: Kind, evidence: Evidence, solved: Estimate) -> dict[Stretch, Model]:
@@ -212,6 +227,6 @@ def _errors(pool: Pool, evidence: Evidence, excess: Array) -> Errors:
     if shares.sum() ** 2 > _SYSTEMATIC**2 * of_all:
         of_all = float(shares.sum() ** 2)
     quantile, of_reading = float(stdtrit(evidence.freedom, 0.975)), evidence.noise / evidence.mean_watts**2
-    if evidence.rank and evidence.freedom >= _ENOUGH_SPARE and evidence.chance > _NO_BETTER_THAN_CHANCE:
+    if evidence.rank and evidence.freedom >= _ENOUGH_SPARE and evidence.explained < _NEXT_TO_NOTHING:
         quantile = np.nan  # a meter on another clock looks just like this, and no interval allows for that
     return Errors(quantile, pool.step, meters, of_reading, max(of_one, of_all), of_all)

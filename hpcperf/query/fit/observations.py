@@ -13,7 +13,7 @@ from hpcperf.kernels.occupancy import add_occupancy
 from hpcperf.model.metrics import Kind
 from hpcperf.model.shapes import Array
 from hpcperf.query.claims import Claim, busy_states, count_busy, split_claim
-from hpcperf.query.fit.pools import Meter, Stretch
+from hpcperf.query.fit.pools import Meter, Pool, Stretch
 from hpcperf.query.fit.terms import Terms
 from hpcperf.query.signals import Curve, Signal
 from hpcperf.query.states import state_ends
@@ -24,6 +24,7 @@ from hpcperf.store.tables import ChunkReader
 T = TypeVar("T")
 #: A window holds at most about this many readings, and this many blocks of a location's states.
 _WINDOW_READINGS, _WINDOW_BLOCKS = 1 << 15, 8
+_IDLE_STEPS = 20
 
 
 class Window:
@@ -174,6 +175,20 @@ def _reduce(
     stretch: Stretch, terms: Terms, start: int, end: int, reducer: Callable[[Window], T], reader: ChunkReader
 ) -> T:
     return reducer(Window(reader, stretch, terms, start, end))
+
+
+def idle_watts(pool: Pool, reader: ChunkReader) -> Array:
+    """For each stretch, its meter's mean just before the run or just after it, whichever is less; NaN if unread."""
+    run, found = pool.run, []
+    for stretch in pool.stretches:
+        means, meter, step = [], stretch.meter, stretch.step
+        for start in (run.start - (_IDLE_STEPS + 1) * step, run.end + step):
+            edges = start + np.arange(_IDLE_STEPS + 1) * step
+            curves = [_bare(signal).curve(reader, start, int(edges[-1])) for signal in (meter.signal, *meter.less)]
+            watts = np.sum([_mean_of(curve, edges) for curve in curves], axis=0)
+            means += [] if np.isnan(watts).all() else [np.nanmean(watts)]
+        found.append(min(means, default=np.nan))
+    return np.array(found)
 
 
 def kinds_of(meter: Meter) -> tuple[Kind, ...]:

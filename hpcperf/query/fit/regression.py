@@ -17,6 +17,8 @@ _LEAST_NOISE = 1e-4
 #: How far draws may differ before the readings are seen, in units of the meter's watts for each location: all
 #: together, from phase to phase, and from region to region within a phase.
 _LEVEL, _PHASE, _REGION = 2.0, 2.0, 1.0
+#: How far the base may be from what the meter reads around the run, as a fraction of its mean in the run.
+_IDLE = 0.03
 #: A term is not told from others if the readings leave this much of that variance.
 _UNDETERMINED = 0.05
 _ENTANGLED = 0.8
@@ -89,29 +91,39 @@ class Estimate(NamedTuple):
     prior_root: Array
 
 
-def estimate(evidence: Evidence, phases: Array) -> Estimate:
+def estimate(evidence: Evidence, phases: Array, idle: float = np.nan) -> Estimate:
     """Non-negative least squares, with a weak prior that settles what the readings do not.
 
-    The prior gives terms that cannot be told apart the same draw, which divides their energy by time.
+    The prior gives terms that cannot be told apart the same draw, which divides their energy by time. It puts the base
+    near `idle`, unless the run itself shows it to be lower.
     """
     from scipy.linalg import solve_triangular
-    from scipy.optimize import nnls
 
     size, deviation = len(phases), np.sqrt(evidence.noise)
     watts = max(evidence.mean_watts, 2 * evidence.spread) / max(float(evidence.mean_occupancy.sum()), 1.0)
     prior = _LEVEL**2 + _PHASE**2 * (phases[:, None] == phases) + _REGION**2 * np.eye(size)
     prior_root = watts * np.linalg.cholesky(prior)
     equations = np.vstack([evidence.design / deviation, np.linalg.inv(prior_root)])
-    # One more unknown, the mean base, and one more equation keep that from falling below zero.
-    weight = np.sqrt(evidence.readings) / deviation
-    with_base = np.vstack([np.pad(equations, ((0, 0), (0, 1))), weight * np.append(evidence.mean_occupancy, 1)])
-    targets = np.concatenate([evidence.response / deviation, np.zeros(size), [weight * evidence.mean_watts]])
-    draws = nnls(with_base, targets, maxiter=100 * (size + 1))[0][:-1]
+    targets = np.append(evidence.response / deviation, np.zeros(size))
+    draws = _non_negative(evidence, equations, targets)
+    if idle < evidence.mean_watts - evidence.mean_occupancy @ draws + (doubt := _IDLE * evidence.mean_watts):
+        equations = np.vstack([equations, evidence.mean_occupancy / doubt])
+        draws = _non_negative(evidence, equations, np.append(targets, (evidence.mean_watts - idle) / doubt))
     is_read = evidence.counts > 0
     occupancy = np.where(is_read[:, None], evidence.occupancy, evidence.mean_occupancy)
     bases = np.where(is_read, evidence.watts, evidence.mean_watts) - occupancy @ draws
     root = solve_triangular(np.linalg.qr(equations, mode="r"), np.eye(size))
     return Estimate(draws, bases, occupancy, root, prior_root)
+
+
+def _non_negative(evidence: Evidence, equations: Array, targets: Array) -> Array:
+    """One more unknown, the mean base, and one more equation keep that too from falling below zero."""
+    from scipy.optimize import nnls
+
+    weight = np.sqrt(evidence.readings / evidence.noise)
+    with_base = np.vstack([np.pad(equations, ((0, 0), (0, 1))), weight * np.append(evidence.mean_occupancy, 1)])
+    solution, _ = nnls(with_base, np.append(targets, weight * evidence.mean_watts), maxiter=100 * with_base.shape[1])
+    return np.asarray(solution[:-1])
 
 
 def robust_root(evidence: Evidence, found: Estimate, scores: Array) -> Array:

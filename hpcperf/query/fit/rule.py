@@ -105,8 +105,8 @@ def _note_fits(scope: Scope, fits: list[Fit]) -> None:
         f"of {sum(fit.readings for fit in fits):,} readings."
     )
     if weak := [fit for fit in fits if fit.explained < ENOUGH_EXPLAINED]:
-        is_chance = any(math.isnan(fit.errors.quantile) for fit in weak)
-        finding = "no more than chance would, so it gives no intervals" if is_chance else "little"
+        lacks_intervals = any(math.isnan(fit.errors.quantile) for fit in weak)
+        finding = "next to nothing, so it gives no intervals" if lacks_intervals else "little"
         scope.note(
             f"The fit of {_subject([fit.pool for fit in weak])} explains {finding}. Unless contexts draw much the "
             f"same, its figures may be far off. {_ALIGN}"
