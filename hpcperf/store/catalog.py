@@ -76,9 +76,7 @@ class Catalog:
         corrected = corrected_parts(self._imported, self.alignments)
         for part in corrected:
             manifest, is_log = part.segment.manifest, set(part.info.tables) <= {"jobs", "steps"}
-            if (name := part.run) and (
-                part.info.is_trace or not (is_log or manifest.is_beside_run(part.info.source))
-            ):
+            if (name := part.run) and (part.info.is_trace or not (is_log or manifest.is_beside_run(part.info.source))):
                 by_run.setdefault(name, []).append(part)
         runs: dict[str, Run] = {}
         placed: dict[StoredPart, StoredPart] = {}
