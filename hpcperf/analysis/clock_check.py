@@ -8,7 +8,9 @@ from weakref import WeakKeyDictionary
 
 from hpcperf.analysis.align_sensors import Sensor, best_match, read_channel, sensors_of, telling_series
 from hpcperf.analysis.clock_evidence import Witness
-from hpcperf.analysis.clock_search import FEWEST_READINGS
+from hpcperf.analysis.clock_match import spacing_for
+from hpcperf.analysis.clock_patterns import Channel
+from hpcperf.analysis.clock_search import FEWEST_READINGS, highest_peaks, score_offsets
 from hpcperf.analysis.matching_records import Stretch, stretches_of
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.site import TOPOLOGY_KEYS
@@ -22,7 +24,11 @@ from hpcperf.store.runs import Run
 from hpcperf.store.series import Series
 from hpcperf.store.tables import ChunkReader
 
-_RUNS, _RANKS, _RECORDS, _LOCATIONS, _STEPS, _CELLS = 2, 4, 2000, 4, 300, 1 << 14
+#: The size of the excerpt: of each run, the first records of some ranks, and some steps of its sensors.
+_RUNS, _RANKS, _RECORDS = 2, 4, 2000
+_SENSORS, _LOCATIONS, _STEPS, _CELLS = 2, 4, 300, 1 << 14
+#: A second peak of this share of the first's height makes a closer look pointless.
+_STANDS_OUT = 0.85
 #: Offsets of up to this many of the sensor's steps are looked for.
 _SEARCHED_STEPS = 300
 #: Tracers that do align their ranks leave violations of some microseconds.
@@ -48,12 +54,13 @@ def _warnings(catalog: Catalog, query: Query) -> Iterator[str]:
     known, series = _known.setdefault(catalog, {}), cache(lambda: _series_read(scope, bound))
     for run in list(traced)[:_RUNS]:
         stored = catalog.alignments.get(run.name)
-        by_context = bool(names & (context_keys(run) - {"node", "device", *TOPOLOGY_KEYS} | {"run"}))
-        if names & {"time", "elapsed"} and run.has("messages") and not (stored and stored.ranks):
+        by_context = names & (context_keys(run) - {"node", "device", *TOPOLOGY_KEYS} | {"run"})
+        sensors = sensors_of(catalog, run, series()) if by_context else []
+        if (sensors or names & {"time", "elapsed"}) and run.has("messages") and not (stored and stored.ranks):
             if (run.name, "") not in known:
                 known[run.name, ""] = _rank_warning(run)
             yield known[run.name, ""]
-        for sensor in sensors_of(catalog, run, series())[:1] if by_context else ():
+        for sensor in sensors[:_SENSORS]:
             aligned = {source for one in (stored.sensors if stored else ()) for source in one.sources}
             if [sensor.timebase] == run.timebases and aligned.isdisjoint(part.source_id for part in sensor.parts):
                 key = run.name, f"{sensor.name}: {sensor.series[0]}"
@@ -108,13 +115,25 @@ def _sensor_warning(run: Run, sensor: Sensor) -> str:
         channel = read_channel(run, series, locations, (start, end), (-reach, reach), _CELLS)
         if len(channel.value) < FEWEST_READINGS or channel.value.min() == channel.value.max():
             continue
-        match, is_kind_open = best_match([channel], 2 * reach / SECOND, may_drift=False)
-        offset = match.placing.offset - reach / SECOND
-        tolerated = max(channel.step * (0.6 if is_kind_open else 0.1), match.memory / 20)
-        if match.verdict == "accepted" and abs(offset) > tolerated + 3 * match.error:
+        if offset := _clear_offset(channel, reach / SECOND):
             return (
                 f"The clocks look misaligned: by the pattern of its phases, {sensor.name} reads about "
                 f"{abs(offset):.3g} s {'ahead of' if offset > 0 else 'behind'} run {run.name}, so its readings go to "
                 "the wrong contexts. `hpcperf align STORE --apply` corrects that."
             )
     return ""
+
+
+def _clear_offset(channel: Channel, reach: float) -> float:
+    """An offset that is certain and large enough to matter, or else 0. The rough score settles most cases."""
+    spacing, memory = spacing_for([channel])
+    tolerated = max(channel.step / 10, memory / 20)
+    peaks = highest_peaks(score_offsets([channel], 0, 2 * reach, spacing), 2)
+    if not peaks or abs(peaks[0].offset - reach) <= tolerated:
+        return 0.0
+    if any(peak.score > _STANDS_OUT * peaks[0].score for peak in peaks[1:]):
+        return 0.0
+    match, is_kind_open = best_match([channel], 2 * reach, may_drift=False)
+    offset = match.placing.offset - reach
+    tolerated += 3 * match.error + (channel.step / 2 if is_kind_open else 0)
+    return offset if match.verdict == "accepted" and abs(offset) > tolerated else 0.0

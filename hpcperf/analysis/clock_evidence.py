@@ -95,6 +95,8 @@ class Witness:
 
     def __init__(self, run: Run, stretches: list[Stretch] | None = None) -> None:
         self.extents = Extents(run)
+        # Caliper writes a send's record when the call is over, and by then the message may have arrived.
+        self._records_sends_late = any(entry.part.source.format == "caliper" for entry in run.tables("messages"))
         self._matching = matching = Matching(run, stretches)
         received = [pair for pair in matching.receives if pair[0] != pair[1] and matching.sends[pair]]
         # A receive that has no record only loosens a bound. A send that has none would make a false one.
@@ -130,9 +132,9 @@ class Witness:
 
     def _of_messages(self, messages: Messages) -> Evidence:
         sends, receives = messages
-        # Caliper writes a send's record when the call is over, and by then the message may have arrived.
-        time, enter, leave = sends["time"], sends["enter"], sends["leave"]
-        sent = np.where((enter != MISSING) & (4 * (leave - time) < time - enter), enter, time)
+        sent = sends["time"]
+        if self._records_sends_late:
+            sent = np.where(sends["enter"] == MISSING, sent, sends["enter"])
         bounds = self._bounds(MESSAGE, Extreme(sent, sends["rank"]), Extreme(receives["time"], receives["rank"]))
         return Evidence(messages=Tally.of(receives["time"] - sent), bounds=[bounds])
 

@@ -128,10 +128,16 @@ def _zoom(
     mean = grid @ weights / weights.sum()
     offsets, changes = grid - mean[:, None]
     errors = (
-        float(np.quantile(np.abs(values), 0.95, weights=weights, method="inverted_cdf")) + step / 2
+        _reach_of_most(np.abs(values), weights) + step / 2
         for values, step in ((offsets, cell[0]), (offsets - changes / 2, cell[0]), (changes, cell[1]))
     )
     return _Found(Placing(*mean.tolist()), float(evidence.max()), judge.readings, *errors)
+
+
+def _reach_of_most(distances: Array, weights: Array) -> float:
+    """The distance within which 95 % of the weight lies. NumPy's weighted quantile takes longer than the fits."""
+    order = np.argsort(distances)
+    return float(distances[order[np.searchsorted(np.cumsum(weights[order]), 0.95 * weights.sum())]])
 
 
 class _Matcher:
