@@ -48,7 +48,8 @@ def prepare(folder, states, regions):
                 columns["region"] = pa.DictionaryArray.from_arrays(phase, phases)
             pq.write_table(pa.table(columns), folder / "trace" / f"{rank}.parquet")
         meters.append(pd.DataFrame({"time": START + stamps, "node": f"cn{node}", "energy (J)": joules}))
-    hpcperf.ingest(folder / "store", folder / "trace", format="intervals", run="run", phase="p*")
+    marked = {} if regions > PHASES else {"phase": "p*"}
+    hpcperf.ingest(folder / "store", folder / "trace", format="intervals", run="run", **marked)
     hpcperf.ingest(folder / "store", pd.concat(meters, ignore_index=True))
     return dict(zip(phases.to_pylist(), truth.tolist(), strict=True))
 

@@ -24,7 +24,7 @@ class World:
     idle: dict[str, float]
 
     def trace(self):
-        return self.spans.drop(columns="watts")
+        return self.spans.drop(columns="watts").astype({"start": "datetime64[ns]", "end": "datetime64[ns]"})
 
     def truth(self, *keys):
         """For ranks of one thread that is always in a region."""
@@ -97,4 +97,4 @@ def make_world(random, seconds=300, nodes=2, ranks=2, in_step=False, **options):
 
 def load(path, world, meter, run="run", **options):
     hpcperf.ingest(path, world.trace(), format="intervals", run=run, phase="|".join(PHASES))
-    return hpcperf.ingest(path, meter, **options)
+    return hpcperf.ingest(path, meter.astype({"time": "datetime64[ns]"}), **options)

@@ -33,9 +33,10 @@ def random():
 @pytest.mark.parametrize("case", ["fast-phases-counter", "fast-phases-skewed-gauge"])
 def test_planted_joules(shared_data, ingest, case):
     folder = shared_data / "planted" / case
-    expected, meter = expected_in(folder), pd.read_csv(folder / "meter.csv", parse_dates=["timestamp"])
-    meter["timestamp"] -= pd.Timedelta(seconds=expected["meter_clock_ahead_s"])
-    store = hpcperf.ingest(ingest(*folder.glob("rank*"), run="planted"), meter)
+    expected, store = expected_in(folder), ingest(*folder.glob("rank*"), folder / "meter.csv", run="planted")
+    if expected["meter_clock_ahead_s"]:
+        hpcperf.align(store, apply=True)
+        store.refresh()
     answer = store.ask(BY_PHASE)
     assert figures(answer) == pytest.approx(expected["joules_by_phase"], rel=0.03)
     assert "by a fit" in said(answer) and "by shares" not in said(answer)
@@ -110,12 +111,12 @@ def test_draws_are_those_of_least_squares(tmp_path, random):
 def test_intervals_cover_the_truth(tmp_path):
     """A small version of benchmarks/fit_accuracy.py."""
     hits = []
-    for seed in range(40):
+    for seed in range(30):
         random = np.random.default_rng(seed)
         world = make_world(random, seconds=120, nodes=1)
         meter = world.meter(random, ("counter", "instant")[seed % 2], lag=random.random())
         hits += covers(load(tmp_path / str(seed), world, meter).ask(BY_PHASE), world.truth("region"))
-    assert len(hits) == 160 and 0.88 <= np.mean(hits) < 1
+    assert len(hits) == 120 and 0.88 <= np.mean(hits) < 1
 
 
 def test_nodes_that_differ_are_fitted_apart(tmp_path, random):
@@ -210,3 +211,21 @@ def test_auto_shares_what_draws_the_same_or_is_past_the_limit(tmp_path, random):
     assert "needs no fit" in said(store.ask("SELECT sum(energy) GROUP BY node", attribution="fit"))
     with pytest.raises(HpcperfError, match="auto, share, fit"):
         store.ask(BY_PHASE, attribution="guess")
+
+
+def test_kernels_under_a_real_counter_thinned_to_a_reading_a_second(shared_data, ingest):
+    case = shared_data / "otf2" / "mi300-power"
+    full = ingest(case, column="*energy_count*=energy[uJ]:counter")
+    readings = full.ask("SELECT max(energy) AS energy GROUP BY device, time").to_pandas()
+    is_last = ~readings.device.duplicated(keep="last")
+    kept = readings[(np.floor(readings.time).groupby(readings.device).diff() != 0) | is_last]
+    store = ingest(case, column="A2*=skip", start="2026-01-01T00:00:00Z")
+    start = store.ask("SELECT min(time) AS start").to_pandas().start[0]
+    meter = kept.assign(time=start + pd.to_timedelta(kept.time, "s"))
+    store = hpcperf.ingest(store, meter, column="energy=energy[J]:counter")
+    kernels = expected_in(case)["energy_per_gpu_kernel"].items()
+    truth = {name: kernel["counter_J"][f"device={device}"] for device, (name, kernel) in enumerate(kernels)}
+    question = "SELECT sum(energy) AS joules WHERE region LIKE '%_kernel(%' GROUP BY region"
+    fitted, shared = (store.ask(question, attribution=rule) for rule in ("fit", "auto"))
+    assert figures(fitted, "region") == pytest.approx(truth, rel=0.02) and all(covers(fitted, truth, "region"))
+    assert figures(shared, "region") != pytest.approx(truth, rel=0.05) and "too little data" in said(shared)

@@ -185,3 +185,41 @@ def test_a_handle_fits_once(machine):
     assert "fit of run a" in store.ask(question + "phase").plan
     again = store.ask(question + "rank")
     assert "fit of run a" not in again.plan and "fitted to contexts" in again.plan
+
+
+def test_a_condition_restricts_a_question(machine):
+    question = "SELECT sum(energy) WHERE run = 'a' {} GROUP BY phase"
+    expected = machine.ask(question.format("AND (rank = 1 OR rank = 2)")).rows()
+    assert machine.ask(question.format(""), within="rank = 1 OR rank = 2").rows() == expected
+    with pytest.raises(hpcperf.HpcperfError, match="more than a condition"):
+        machine.ask(question.format(""), within="rank = 1 GROUP BY node")
+
+
+def test_a_cluster_gives_the_same(machine):
+    from distributed import Client
+
+    expected = joules(machine, "run, phase")
+    with Client(processes=False, n_workers=1, threads_per_worker=2, dashboard_address=None, protocol="inproc://"):
+        pd.testing.assert_frame_equal(joules(hpcperf.open(machine.path), "run, phase"), expected)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_awkward_meters_add_up_whatever_the_chunks(tmp_path, seed):
+    """Of each kind, with uneven stamps, missed readings and a gap, and ending before the run does."""
+    random = np.random.default_rng(seed)
+    kind = ("counter", "delta", "instant", "mean", "mean_next", "held")[seed]
+    world = make_world(random, 50, nodes=1, phases={"solve": (0.05, 60.0), "halo": (0.02, 20.0)})
+    meter = world.meter(random, {"delta": "mean", "held": "instant"}.get(kind, kind), lag=random.random())
+    meter = meter.set_axis(["time", "node", "value"], axis=1)
+    meter["time"] += random.integers(0, SECOND // 5, len(meter))
+    seconds = (meter.time - START) / SECOND
+    meter = meter[(random.random(len(meter)) > 0.1) & ~seconds.between(15, 28) & (seconds < 46)]
+    column = f"reading={'energy[J]' if kind in ('counter', 'delta') else 'power[W]'}:{kind}"
+    answers = []
+    for rows in (11, 1 << 19):
+        with dask.config.set({"hpcperf.chunk-rows": rows}):
+            store = load(tmp_path / str(rows), world, meter.rename(columns={"value": "reading"}), column=column)
+            answers.append(joules(store, "phase, time(10s)"))
+    pd.testing.assert_frame_equal(*answers, rtol=1e-9)
+    assert answers[0].joules.sum() == pytest.approx(joules(store, "").joules[0], rel=1e-9)
+    assert answers[0].joules.min() > 0

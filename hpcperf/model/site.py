@@ -119,6 +119,8 @@ def read_site(path: Path) -> Site:
         site = msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), Site)
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as problem:
         raise HpcperfError(f"{path}: this is not TOML: {problem}.") from None
+    except RecursionError:
+        raise HpcperfError(f"{path}: its values nest deeper than Python's recursion limit.") from None
     except msgspec.ValidationError as problem:
         unknown = re.search(r"unknown field `(.*?)`", str(problem))
         fields = (field for kind in (Site, Energy, Nodes, Sensor) for field in kind.__struct_fields__)

@@ -27,7 +27,7 @@ from hpcperf.query.scope import UNIT_REMEDY, Scope
 from hpcperf.query.shares import Planner
 from hpcperf.query.signals import Signal
 from hpcperf.query.sources import SERIES, signals_for
-from hpcperf.query.syntax import Call, Name
+from hpcperf.query.syntax import Call, Logic, Name, Node, Test
 from hpcperf.query.tenancy import Tenancy
 from hpcperf.query.vocabulary import Measure, context_keys, run_keys
 from hpcperf.query.work import Work, execute
@@ -226,10 +226,7 @@ def _plan(
             for signal in wanted
             for piece in plan_signal(scope, signal, reading, extents[signal.series.timebase, signal.series.run])
         ]
-    negations = (
-        (node for node in scope.where.walk() if getattr(node, "operator", "") in ("!=", "NOT")) if scope.where else ()
-    )
-    if any(node.names() - {"time", "node", "device"} for node in negations):
+    if scope.where and any(map(_negates_an_owner, scope.where.walk())):
         scope.note("A negated condition also holds for (idle) and (untraced). KEY IS NOT NULL leaves them out.")
     if reading.before:
         scope.note(
@@ -252,6 +249,13 @@ def _plan(
             factor = facility.constant_factor(scope, measure)
             pieces += plan_reported_energy(scope, reading, ~planner.reached, factor, bool(signals))
     return pieces
+
+
+def _negates_an_owner(node: Node) -> bool:
+    if isinstance(node, Logic) and any(isinstance(term, Test) and term.operator == "IS NULL" for term in node.terms):
+        return False
+    is_negation = isinstance(node, Logic | Test) and node.operator in ("!=", "NOT")
+    return is_negation and bool(node.names() - {"time", "node", "device"})
 
 
 def _wanted_signals(scope: Scope, signals: list[Signal], reading: Reading, among: Attribution) -> list[Signal]:

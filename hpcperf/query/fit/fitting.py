@@ -9,7 +9,7 @@ import numpy as np
 from hpcperf.model.metrics import Kind
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import Array
-from hpcperf.model.times import SECOND, format_duration
+from hpcperf.model.times import SECOND, Clock, format_duration
 from hpcperf.query.fit.balance import Division, Model, Weighed, division_of, weigh
 from hpcperf.query.fit.observations import idle_watts, kinds_of, moments, over_windows
 from hpcperf.query.fit.pools import Pool, Stretch
@@ -32,7 +32,7 @@ _MOST_BATCHES = 64
 #: An excess of this many standard errors is no accident of sampling: the meter keeps step with the program.
 _SYSTEMATIC = 3.0
 
-Cause = Literal["overlap", "limit", "long", "few", "constant", "same mix", "unexplained"]
+Cause = Literal["untimed", "overlap", "limit", "long", "few", "constant", "same mix", "unexplained"]
 
 
 class Unfit(NamedTuple):
@@ -103,6 +103,8 @@ def fit_pool(pool: Pool, is_asked_for: bool) -> list[Fit | Unfit]:
 
 def _unfit_by_index(pool: Pool, expected: int, is_asked_for: bool) -> Unfit | None:
     """What can be told without reading a state, so that `auto` costs nothing where it plainly shares."""
+    if not pool.run.has("states") or pool.run.clock == Clock.ORDER:
+        return Unfit(pool, "untimed", "the run does not record how long it was in each context")
     if not any(stretch.metered for stretch in pool.stretches):
         return Unfit(pool, "overlap", "no reading overlaps the run in time; check --tz and --start")
     if expected > setting("fit-readings"):
@@ -203,18 +205,17 @@ def _models(pool: Pool, kind: Kind, evidence: Evidence, solved: Estimate) -> dic
 
 def _finished(solution: _Solution, terms: Terms, weighed: dict[Stretch, list[Weighed]]) -> Fit:
     pool, evidence, solved, models, kind = solution
-    scores = np.sum([window.scores for stretch in pool.stretches for window in weighed[stretch]], axis=0)
-    root = robust_root(evidence, solved, scores)
+    windows = [window for stretch in pool.stretches for window in weighed[stretch]]
+    seconds = np.sum([window.seconds for window in windows], axis=0)
+    root = robust_root(evidence, solved, np.sum([window.scores for window in windows], axis=0))
     numbers = {id(meter): number for number, meter in enumerate(pool.meters)}
     divisions = [
         division_of(weighed[stretch], models[stretch], terms.of_context, root, numbers[id(stretch.meter)])
         for stretch in pool.stretches
     ]
     excess = np.array([np.sum([window.excess for window in weighed[stretch]], axis=0) for stretch in pool.stretches])
-    errors = _errors(pool, evidence, excess)
-    return Fit(
-        pool, terms, divisions, errors, evidence.readings, evidence.explained, kind, confused_terms(evidence, solved)
-    )
+    errors, confused = _errors(pool, evidence, excess), confused_terms(solved, np.abs(seconds[:-1]))
+    return Fit(pool, terms, divisions, errors, evidence.readings, evidence.explained, kind, confused)
 
 
 def _errors(pool: Pool, evidence: Evidence, excess: Array) -> Errors:

@@ -21,7 +21,8 @@ _LEVEL, _PHASE, _REGION = 2.0, 2.0, 1.0
 _IDLE = 0.03
 #: A term is not told from others if the readings leave this much of that variance.
 _UNDETERMINED = 0.05
-_ENTANGLED = 0.8
+#: The correlation at which such a term is named with another such, and with one that is better known.
+_RELATED, _ENTANGLED = 0.25, 0.8
 
 
 class Evidence:
@@ -136,16 +137,21 @@ def robust_root(evidence: Evidence, found: Estimate, scores: Array) -> Array:
     return np.asarray(found.root @ directions * np.sqrt(np.maximum(ratios, 1.0)))
 
 
-def confused_terms(evidence: Evidence, found: Estimate) -> list[list[int]]:
-    """Groups of terms whose power the readings do not settle. A term alone is one that they hardly ever saw."""
-    occupancy = evidence.mean_occupancy
-    contrasts = np.eye(len(occupancy)) - occupancy / occupancy.sum()  # only differences from the mean matter
+def confused_terms(found: Estimate, seconds: Array) -> list[list[int]]:
+    """Groups of terms whose power the readings do not settle, given each term's time.
+
+    A term alone is one that they hardly ever saw.
+    """
+    from scipy.sparse.csgraph import connected_components
+
+    present = np.flatnonzero(seconds)
+    if len(present) < 2:
+        return []
+    contrasts = (np.eye(len(seconds)) - seconds / seconds.sum())[present]  # only differences from the mean matter
     after, before = contrasts @ found.root, contrasts @ found.prior_root
     variances = np.sum(after**2, axis=1)
-    is_open = (variances > _UNDETERMINED * np.sum(before**2, axis=1)) & (occupancy > 0) & (occupancy < occupancy.sum())
-    is_linked = (np.abs(after @ after.T) > _ENTANGLED * np.sqrt(np.outer(variances, variances))) & (occupancy > 0)
-    groups: list[set[int]] = []
-    for term in np.flatnonzero(is_open):
-        group = set(np.flatnonzero(is_linked[term]).tolist())
-        groups = [other for other in groups if not other & group] + [group.union(*(g for g in groups if g & group))]
-    return sorted(map(sorted, groups))
+    is_open = variances > _UNDETERMINED * np.sum(before**2, axis=1)
+    correlations = np.abs(after @ after.T) / np.sqrt(np.outer(variances, variances))
+    is_linked = is_open[:, None] & (correlations > np.where(is_open, _RELATED, _ENTANGLED))
+    groups = connected_components(is_linked, directed=False)[1]
+    return [present[groups == group].tolist() for group in np.unique(groups[is_open])]

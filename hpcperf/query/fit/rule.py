@@ -11,7 +11,7 @@ from hpcperf.model.settings import setting
 from hpcperf.query.coverage import kind_rule
 from hpcperf.query.fit.balance import Division
 from hpcperf.query.fit.fitting import ENOUGH_EXPLAINED, Fit, Unfit, fit_pool
-from hpcperf.query.fit.pools import Pool, pools_of
+from hpcperf.query.fit.pools import Meter, Pool, pools_of
 from hpcperf.query.scope import Scope
 from hpcperf.query.signals import Signal
 from hpcperf.query.tenancy import Tenancy
@@ -42,14 +42,13 @@ class Rule:
         self.fits: list[Fit] = []
         self._divisions: dict[tuple[int, Run], list[Fitted]] = {}
 
-    def add(self, fit: Fit, asked: Pool) -> None:
-        """`asked` holds this question's signals. The fit may have been made for an earlier one."""
-        meters = {meter.identity: meter for meter in asked.meters}
+    def add(self, fit: Fit, meters: dict[tuple[object, ...], Meter]) -> None:
+        """`meters` holds this question's signals by identity. The fit may have been made for an earlier one."""
         for stretch, division in zip(fit.pool.stretches, fit.divisions, strict=True):
             meter = meters[stretch.meter.identity]
-            self._divisions.setdefault((id(meter.signal), asked.run), []).append(Fitted(len(self.fits), division))
+            self._divisions.setdefault((id(meter.signal), fit.pool.run), []).append(Fitted(len(self.fits), division))
             for signal in meter.less:
-                self._divisions[id(signal), asked.run] = []
+                self._divisions[id(signal), fit.pool.run] = []
         self.fits.append(fit)
 
     def divisions(self, signal: Signal, runs: list[Run]) -> list[Fitted] | None:
@@ -62,12 +61,13 @@ def choose_rule(scope: Scope, signals: list[Signal], wanted: list[Signal], tenan
     rule, unfits, is_asked_for = Rule(), [], scope.attribution == "fit"
     of_interest = set(map(id, wanted))
     for pool in pools_of(signals, tenancy, scope.runs()):
-        shown = {meter.identity for meter in pool.meters if id(meter.signal) in of_interest}
+        meters = {meter.identity: meter for meter in pool.meters}
+        shown = {identity for identity, meter in meters.items() if id(meter.signal) in of_interest}
         for outcome in _outcomes(scope, pool, measure, is_asked_for) if shown else ():
             if shown.isdisjoint(meter.identity for meter in outcome.pool.meters):
                 continue
             if isinstance(outcome, Fit):
-                rule.add(outcome, pool)
+                rule.add(outcome, meters)
             else:
                 unfits.append(outcome)
     if is_asked_for and unfits and not rule.fits:
