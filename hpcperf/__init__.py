@@ -7,23 +7,57 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hpcperf.api.align import align
+    from hpcperf.api.cluster import cluster
+    from hpcperf.api.compare import compare
+    from hpcperf.api.correlate import correlate
     from hpcperf.api.demo import demo
     from hpcperf.api.functions import check, ingest, open, remove
     from hpcperf.api.handle import Store
+    from hpcperf.api.heat import heat
+    from hpcperf.api.phases import phases
     from hpcperf.model.errors import HpcperfError
     from hpcperf.model.result import Result
     from hpcperf.simulate.machine import simulate_machine
+    from hpcperf.views.report import report
+    from hpcperf.views.server import serve
 
-__all__ = ["HpcperfError", "Result", "Store", "check", "demo", "ingest", "open", "remove", "simulate_machine"]
+__all__ = [
+    "HpcperfError",
+    "Result",
+    "Store",
+    "align",
+    "check",
+    "cluster",
+    "compare",
+    "correlate",
+    "demo",
+    "heat",
+    "ingest",
+    "open",
+    "phases",
+    "remove",
+    "report",
+    "serve",
+    "simulate_machine",
+]
 
 _HOMES = {
     "HpcperfError": "model.errors",
     "Result": "model.result",
     "Store": "api.handle",
+    "align": "api.align",
+    "cluster": "api.cluster",
+    "compare": "api.compare",
+    "correlate": "api.correlate",
+    "heat": "api.heat",
+    "phases": "api.phases",
     "check": "api.functions",
     "demo": "api.demo",
     "ingest": "api.functions",
     "open": "api.functions",
+    "report": "views.report",
+    "serve": "views.server",
     "remove": "api.functions",
     "simulate_machine": "simulate.machine",
 }

@@ -28,7 +28,7 @@ def test_the_command_runs_twice_with_the_same_answers_and_spares_other_files(tmp
     own = [folder / "notes.txt", folder / "machine" / "power.csv"]
     for path in own:
         path.write_text("mine")
-    first, second = (CliRunner().invoke(main, ["demo", str(folder), *flags]) for flags in ([], ["--no-serve"]))
+    first, second = (CliRunner().invoke(main, ["demo", str(folder), "--no-serve"]) for _ in range(2))
     assert first.exit_code == second.exit_code == 0, first.output + second.output
     assert first.output == second.output
     assert first.output.startswith("SIMULATED: run 'stencil'")

@@ -121,6 +121,7 @@ def _table_dataset(run: Run, tables: list[RunTable]) -> xr.Dataset:
     columns = {name: info for entry in tables for name, info in entry.table.columns.items()}
     placed = all("context" in entry.table.columns or [entry.part.timebase] == run.timebases for entry in tables)
     derived = [
+        "location",
         *LOCATION_KEYS[:3],
         *(("context", "iteration", "phase", "region") if placed and len(run.tree) > 1 else ()),
     ]
@@ -147,7 +148,8 @@ def _table_dataset(run: Run, tables: list[RunTable]) -> xr.Dataset:
         )
         attributes |= {"units": "ns"} if name == "call" or (name == "time" and not on_wall_clock) else {}
         variables[name] = "row", _lazy(tasks, chunks, dtype), attributes
-    return xr.Dataset(variables, attrs={"run": run.name, "missing_integer": MISSING})
+    attributes = {"run": run.name, "missing_integer": MISSING} | ({} if on_wall_clock else {"start": run.start})
+    return xr.Dataset(variables, attrs=attributes)
 
 
 def _read_column(run: Run, entry: RunTable, first: int, last: int, name: str, dtype: np.dtype[Any]) -> Array:
@@ -159,6 +161,8 @@ def _read_column(run: Run, entry: RunTable, first: int, last: int, name: str, dt
             return np.asarray(table.labels(name)[values])
         values = entry.contexts[values] if name == "context" else as_floats(values) if dtype.kind == "f" else values
         return np.asarray(values.astype(dtype))
+    if name == "location":
+        return locations.astype(dtype)
     if name in LOCATION_KEYS:
         return np.asarray(run.location_values[name][locations])
     if name in CONTEXT_KEYS:

@@ -1,5 +1,6 @@
 """What a store holds, and whether it is whole, as tables."""
 
+import html
 from collections import defaultdict
 from functools import partial
 from typing import Any
@@ -22,6 +23,10 @@ from hpcperf.store.series import Series
 from hpcperf.store.tables import Table
 
 _COLUMNS = ["item", "name", "count", "unit", "kind", "start", "end", "details"]
+_SHOWN_ROWS = 30
+_HEADINGS = {
+    "run": "Runs", "node": "Nodes", "metric": "Metrics", "log": "Logs", "source": "Sources", "quality": "Data quality",
+}  # fmt: skip
 
 
 def _range(clock: Clock | None, start: int, end: int) -> dict[str, Any]:
@@ -140,6 +145,20 @@ def describe(catalog: Catalog) -> Result:
             }
         )
     return Result(_frame(rows + _quality_rows(catalog.parts), _COLUMNS), notes=["The store is empty."] * (not rows))
+
+
+def describe_as_html(catalog: Catalog) -> str:
+    """For a notebook: a table that folds away for each kind of item."""
+    frame, sections = describe(catalog).to_pandas(), []
+    for item, rows in frame.groupby("item", sort=False):
+        rows = rows.drop(columns="item").dropna(axis=1, how="all").fillna("")
+        table = rows.to_html(index=False, max_rows=_SHOWN_ROWS, border=0, justify="left")
+        is_open = " open" if item in ("run", "metric", "log") and len(rows) <= _SHOWN_ROWS else ""
+        sections.append(
+            f"<details{is_open}><summary>{_HEADINGS.get(item, item)} ({len(rows):,})</summary>{table}</details>"
+        )
+    body = "".join(sections) or "<p>It is empty. Import traces or logs with <code>hpcperf.ingest</code>.</p>"
+    return f"<div><p><b>hpcperf store</b> {html.escape(str(catalog.root))}</p>{body}</div>"
 
 
 def describe_import(catalog: Catalog, segment: str | None, notes: list[str]) -> Result:

@@ -6,13 +6,20 @@ from typing import Any
 
 import click
 
+from hpcperf.cli.align import align
 from hpcperf.cli.ask import ask
 from hpcperf.cli.check import check
+from hpcperf.cli.compare import compare
+from hpcperf.cli.correlate import correlate
 from hpcperf.cli.demo import demo
+from hpcperf.cli.heat import heat
 from hpcperf.cli.info import info
 from hpcperf.cli.ingest import ingest
 from hpcperf.cli.output import printable
+from hpcperf.cli.phases import phases
 from hpcperf.cli.remove import remove
+from hpcperf.cli.report import report
+from hpcperf.cli.serve import serve
 from hpcperf.model.errors import HpcperfError
 
 
@@ -32,7 +39,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, ingest, info, ask, remove, check],
+    commands=[demo, ingest, info, ask, serve, report, compare, align, correlate, heat, phases, remove, check],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="hpcperf")

@@ -4,13 +4,17 @@ import click
 
 import hpcperf
 from hpcperf.cli.output import printable, progress, show
+from hpcperf.cli.serve import announce
 
 
 @click.command()
 @click.argument("folder", metavar="[DIR]", default="hpcperf-demo")
-@click.option("--no-serve", is_flag=True, help="Print the answers and stop; the demo starts no server either way.")
+@click.option("--no-serve", is_flag=True, help="Print the answers and stop.")
 def demo(folder: str, no_serve: bool) -> None:
-    """Import a simulated machine and a real LAMMPS trace, and answer some questions. Needs no data or network."""
+    """Import a simulated machine and a real LAMMPS trace, answer some questions, and serve them.
+
+    It needs no data or network.
+    """
     with progress("Making the demo (the first run also compiles)"):
         store, answers = hpcperf.demo(folder)
     click.echo(
@@ -21,3 +25,6 @@ def demo(folder: str, no_serve: bool) -> None:
         click.secho(f"\n{question[0].upper()}{question[1:]}?", bold=True)
         show(result, "table")
     click.echo(f'\nAsk your own: hpcperf ask {printable(shlex.quote(str(store.path)))} "top 3 phases by cache misses"')
+    if not no_serve:
+        click.echo()
+        hpcperf.serve(store, ready=announce)

@@ -38,6 +38,8 @@ class Result:
     analysis: str = ""
     #: An analysis's supporting tables, by name: what its pictures are drawn from.
     details: dict[str, "Result"] = field(default_factory=dict)
+    #: Each phase's place in the palette, so that it has the same colour in every picture of its store.
+    colors: dict[str, int] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self._frame)

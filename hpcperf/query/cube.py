@@ -137,6 +137,24 @@ class Grid:
                     )
         return self.scan([self.call(self.function)], step, first, stop, serial=True)[0][0]
 
+    def stored_envelope(self, start: int, end: int, finest: float, widest: float) -> tuple[Array, int, int] | None:
+        """A metric's sum, count, least and greatest by node and bin, the first bin's start, and the step.
+
+        None unless the pyramid has a level whose step is between those two.
+        """
+        pyramid = find_pyramid(self.catalog.root, self.name)
+        if not pyramid or pyramid.coordinates != self.coordinates:
+            return None
+        if not (level := next((level for level in pyramid.levels if finest <= level.step <= widest), None)):
+            return None
+        first = max((start - self.origin) // level.step, level.first)
+        stop = min(-(-(end - self.origin) // level.step), level.first + level.bins)
+        try:
+            sums = [pyramid.read(level, name, first, max(stop, first + 1)) for name in ("sum", "count", "min", "max")]
+        except HpcperfError:  # a later import has replaced it
+            return None
+        return np.stack(sums, axis=1), self.origin + first * level.step, level.step
+
 
 def _coarsen(arrays: dict[str, Array], first: int, ratio: int) -> dict[str, Array]:
     """Merge bins, numbered from `first`, into those `ratio` times as long."""
@@ -215,16 +233,21 @@ def series_grid(catalog: Catalog, name: str, function: str | None = None, run: R
 
 
 def refresh_cubes(catalog: Catalog, segment: str) -> None:
-    """Build the pyramids that a new segment has made stale.
+    """Build the pyramids that a new segment has made stale."""
+    ensure_cubes(catalog, [part for part in catalog.parts if part.segment.name == segment])
 
-    A small series is as quick to read raw. A long one is rebuilt only when the segment adds a good part of it, or
-    a daily import would cost as much as all the days before.
+
+def ensure_cubes(catalog: Catalog, changed: list[StoredPart] | None = None) -> None:
+    """Build the missing pyramids of what the `changed` parts hold; by default, of everything.
+
+    A small series is as quick to read raw. A long one is rebuilt only when a good part of it has changed, or a daily
+    import would cost as much as all the days before.
     """
-    new = [part for part in catalog.parts if part.segment.name == segment]
-    run = catalog.runs.get(new[0].segment.manifest.run or "") if new else None
-    if run and run.has("states") and run.clock != Clock.ORDER and len(run.timebases) == 1:
-        rows = sum(part.info.tables["states"].rows for part in run.parts if "states" in part.info.tables)
-        build_pyramid(run_grid(catalog, run, "duration", "sum"), rows)
+    new = set(catalog.parts if changed is None else changed)
+    for run in (run for name, run in catalog.runs.items() if name in {part.segment.manifest.run for part in new}):
+        if run.has("states") and run.clock != Clock.ORDER and len(run.timebases) == 1:
+            rows = sum(part.info.tables["states"].rows for part in run.parts if "states" in part.info.tables)
+            build_pyramid(run_grid(catalog, run, "duration", "sum"), rows)
     readings: Counter[str] = Counter()
     added: Counter[str] = Counter()
     for series in catalog.series:

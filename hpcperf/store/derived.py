@@ -2,8 +2,8 @@
 
 import hashlib
 import shutil
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,7 +51,7 @@ class Pyramid(NamedTuple):
 
 
 def derived_name(subject: str, parts: Iterable[StoredPart], site: Site) -> str:
-    inputs = sorted({(part.segment.name, part.info.name, part.info.shift) for part in parts})
+    inputs = sorted({part.identity for part in parts})
     digests = (
         hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:12]
         for value in (subject, [inputs, site, setting("gap-steps")])
@@ -69,19 +69,33 @@ def find_pyramid(root: Path, name: str) -> Pyramid | None:
         return None
 
 
+@contextmanager
+def deriving(root: Path, name: str) -> Iterator[Path]:
+    """A folder to fill. It then appears whole under its name, and older versions of its subject are deleted."""
+    with staging(root) as folder:
+        yield folder / name
+        if not (root / DERIVED / "zarr.json").exists():
+            describe_group(root / DERIVED)
+        with suppress(OSError):  # another process has built the same one
+            (folder / name).rename(root / DERIVED / name)
+    for older in (root / DERIVED).glob(f"{name.split('-')[0]}-*"):
+        if older.name != name:
+            shutil.rmtree(older, ignore_errors=True)
+
+
 def write_pyramid(
     root: Path, name: str, attributes: dict[str, Any], coordinates: dict[str, list[Any]],
     levels: list[tuple[int, int, dict[str, Array]]],
 ) -> None:  # fmt: skip
-    """Store levels given as (step, first bin, arrays), and delete the older versions of the same subject."""
+    """Store levels given as (step, first bin, arrays)."""
     described = []
-    with staging(root) as folder:
+    with deriving(root, name) as folder:
         for step, first, arrays in levels:
             *shape, bins = next(iter(arrays.values())).shape
             level = Level(step, first, bins, min(bins, max(_CHUNK_CELLS // int(np.prod(shape)), 16)))
-            _write_coordinates(folder / name / f"step-{step}", level, coordinates, attributes)
+            _write_coordinates(folder / f"step-{step}", level, coordinates, attributes)
             for statistic, values in arrays.items():
-                array = folder / name / f"step-{step}" / statistic
+                array = folder / f"step-{step}" / statistic
                 array.mkdir()
                 padded = np.pad(values, [(0, 0)] * len(shape) + [(0, -bins % level.chunk_bins)], constant_values=np.nan)
                 for chunk, piece in enumerate(np.split(padded, padded.shape[-1] // level.chunk_bins, axis=-1)):
@@ -95,16 +109,7 @@ def write_pyramid(
                     {"coordinates": "node"} if "nodes" in attributes else {},
                 )
             described.append(level)
-        describe_group(
-            folder / name, attributes | {"levels": msgspec.to_builtins(described), "coordinates": coordinates}
-        )
-        if not (root / DERIVED / "zarr.json").exists():
-            describe_group(root / DERIVED)
-        with suppress(OSError):  # another process has built the same one
-            (folder / name).rename(root / DERIVED / name)
-    for older in (root / DERIVED).glob(f"{name.split('-')[0]}-*"):
-        if older.name != name:
-            shutil.rmtree(older, ignore_errors=True)
+        describe_group(folder, attributes | {"levels": msgspec.to_builtins(described), "coordinates": coordinates})
 
 
 def _write_coordinates(

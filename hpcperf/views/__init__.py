@@ -1,1 +1,32 @@
-"""Pictures of answers."""
+"""The views: Panel components that work alone in a notebook, or linked in one app."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hpcperf.views.analyses import Analyses
+    from hpcperf.views.application import app
+    from hpcperf.views.contexts import ContextTree
+    from hpcperf.views.machine import Machine
+    from hpcperf.views.questions import QuestionBox
+    from hpcperf.views.samples import Samples
+    from hpcperf.views.selection import Selection
+    from hpcperf.views.timeline import Timeline
+
+__all__ = ["Analyses", "ContextTree", "Machine", "QuestionBox", "Samples", "Selection", "Timeline", "app"]
+
+_HOMES = {
+    "Analyses": "analyses", "ContextTree": "contexts", "Machine": "machine", "QuestionBox": "questions",
+    "Samples": "samples", "Selection": "selection", "Timeline": "timeline", "app": "application",
+}  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    """`Result.plot` comes through this package, and need not load every view."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hpcperf.views' has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

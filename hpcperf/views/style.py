@@ -1,8 +1,10 @@
 """Colours, sizes and labels that every picture shares."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import holoviews as hv
+from bokeh.palettes import Inferno256
 
 #: Okabe and Ito's colours, then some of Paul Tol's; both sets were made for colour-blind readers.
 PALETTE = (
@@ -10,6 +12,8 @@ PALETTE = (
     "#332288", "#999933", "#882255", "#44aa99", "#ddcc77",
 )  # fmt: skip
 BLUE, ORANGE, GREEN, PINK, SKY, RED = PALETTE[:6]
+#: Paul Tol's light colours, so that a user's jobs are not taken for a phase.
+USER_PALETTE = ("#77aadd", "#ee8866", "#44bb99", "#eedd88", "#ffaabb", "#99ddff", "#bbcc33")
 #: For what is not a value of its own: the idle, the insignificant, the rest.
 GREY = "#b8bcc2"
 INK = "#22272e"
@@ -25,3 +29,19 @@ def load_backend() -> None:
 def titled(name: str, unit: str) -> str:
     """An axis label."""
     return name if unit in ("", "count") else f"{name} [{unit}]"
+
+
+def phase_color(phase: str, colors: Mapping[str, int]) -> str:
+    """`colors` is a store's or a result's place for each phase."""
+    return PALETTE[colors[phase] % len(PALETTE)] if phase in colors else GREY
+
+
+def contrasting(color: str) -> str:
+    """The colour of text on it."""
+    red, green, blue = bytes.fromhex(color[1:])
+    return INK if 0.3 * red + 0.59 * green + 0.11 * blue > 135 else "#ffffff"
+
+
+def sequential_palette() -> tuple[str, ...]:
+    """Runs from dark to light, so it reads without colour too."""
+    return tuple(Inferno256[30:248])

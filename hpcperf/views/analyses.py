@@ -1,0 +1,109 @@
+"""The analyses, on what is chosen: drivers, heat, cooling, clocks, detected phases, and the difference of two runs."""
+
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+import param
+
+import hpcperf
+from hpcperf.model.moments import spelled
+from hpcperf.model.result import Result
+from hpcperf.views.results import Answer, ResultView, rendered
+from hpcperf.views.view import NothingToShow, metric_order
+
+_ANALYSES = {
+    "drivers": "What drives a metric",
+    "heat": "What heats the nodes",
+    "cooling": "What cooling costs",
+    "clocks": "Whether the clocks agree",
+    "phases": "Phases in the signals",
+    "comparison": "How two runs differ",
+}
+
+
+class Analyses(ResultView):
+    """Runs an analysis on the selection. It never changes the store."""
+
+    analysis = param.Selector(default="drivers", objects=list(_ANALYSES))
+    target = param.String(None, allow_None=True, doc="The metric whose drivers are sought.")
+    over = param.Selector(default="run", objects=["run", "machine"], doc="Whether to look at the run, or at all data.")
+    baseline = param.String(None, allow_None=True, doc="The run that the chosen one is compared with.")
+    settings = ("analysis", "target", "over", "baseline")
+
+    def _controls(self) -> list[Any]:
+        self._choices = {
+            "target": self._menu("Metric", "target", 220),
+            "over": self._menu("Over the", "over", 110),
+            "baseline": self._menu("Against", "baseline", 180),
+        }
+        return [self._menu("Analysis", "analysis", 220), *self._choices.values()]
+
+    def _options(self) -> dict[str, list[str]]:
+        """The choices for each setting that the analysis has, the default first."""
+        outline, runs = self.store.outline(), self.store.runs
+        in_run = outline.run(self.selection.run).metrics if self.selection.run in runs else {}
+        options = {}
+        if self.analysis in ("drivers", "heat"):
+            options["over"] = [*(["run"] if in_run else []), *(["machine"] if outline.metrics else [])]
+        if self.analysis == "drivers":
+            metrics = in_run if self._value("over", options) == "run" else outline.metrics
+            options["target"] = metric_order(metrics, groups=False, first="temperature")
+        if self.analysis == "comparison":
+            options["baseline"] = [run for run in runs if run != self.selection.run]
+        return options
+
+    def _value(self, setting: str, options: dict[str, list[str]]) -> Any:
+        value = getattr(self, setting)
+        return value if value in options[setting] else next(iter(options[setting]), None)
+
+    def _changed(self, *_: Any) -> None:
+        """The menus are filled first, so that they are there even if the analysis is refused."""
+        options = self._options()
+        self._offer("analysis", {title: name for name, title in _ANALYSES.items()}, self.analysis)
+        for setting, menu in self._choices.items():
+            menu.visible = bool(options.get(setting))
+            if menu.visible:
+                self._offer(setting, options[setting], self._value(setting, options))
+        super()._changed()
+
+    def _within(self) -> dict[str, Any]:
+        time = self.selection.time
+        is_stamped = time and isinstance(time[0], pd.Timestamp)
+        return {"node": self._chosen_nodes()} | (
+            dict(zip(("since", "until"), map(spelled, time), strict=True)) if is_stamped else {}
+        )
+
+    def _analyse(self) -> Result:
+        store, options = self.store, self._options()
+        if self.analysis == "clocks":
+            return hpcperf.align(store, run=self._run().name)
+        if self.analysis == "comparison":
+            if not options["baseline"]:
+                raise NothingToShow("A comparison needs two runs.", "hpcperf ingest STORE traces.otf2 --run NAME")
+            return hpcperf.compare(store, self._value("baseline", options), self._run().name)
+        if self.analysis == "phases":
+            return (
+                hpcperf.phases(store, run=self._run().name)
+                if store.runs
+                else hpcperf.phases(store, node=self._chosen_nodes())
+            )
+        if self.analysis == "cooling":
+            return hpcperf.heat(store, cooling=True, **self._within())
+        if not options["over"]:
+            raise NothingToShow(
+                "This store holds no sensor data yet.", "hpcperf ingest STORE power.csv temperatures.csv"
+            )
+        run = self._run().name if self._value("over", options) == "run" else None
+        if self.analysis == "heat":
+            return hpcperf.heat(store, run=run, **self._within())
+        return hpcperf.correlate(store, self._value("target", options), run=run, **self._within())
+
+    def _load(self) -> Answer:
+        result = self._analyse()
+        if self.analysis in ("clocks", "comparison", "phases") and set(self.selection.arguments()) - {"run"}:
+            result = replace(result, notes=["This analysis is of whole runs, whatever else is chosen.", *result.notes])
+        return rendered(result)
+
+    def _draw(self, answer: Answer) -> None:
+        self._show(answer)

@@ -1,0 +1,78 @@
+"""Views that show a result: its table, its plot, its notes, and a download."""
+
+import io
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import holoviews as hv
+import panel as pn
+from bokeh.layouts import column, row
+from bokeh.models import GridPlot, Plot
+
+from hpcperf.model.errors import HpcperfError
+from hpcperf.model.result import Result
+from hpcperf.views.charts.parts import restyle
+from hpcperf.views.charts.table import MOST_ROWS, new_table, show_rows
+from hpcperf.views.view import View, notes_html, text_pane
+
+#: A table with more columns goes above its plot, and not beside it.
+_NARROW = 4
+
+
+class Answer(NamedTuple):
+    result: Result
+    #: Its table and plot, as Bokeh models.
+    layout: Any
+
+
+def rendered(result: Result) -> Answer:
+    frame, figures = result.to_pandas(), []
+    if result.analysis or result.keys or len(frame) > 1:
+        with suppress(HpcperfError):  # it holds nothing to plot
+            picture = result.plot()
+            figures = [
+                hv.render(panel, backend="bokeh")
+                for panel in (picture if isinstance(picture, hv.Layout) else [picture])
+            ]
+    for figure in figures:
+        for plot in figure.select(Plot):
+            restyle(plot)
+        if isinstance(figure, Plot | GridPlot):
+            figure.toolbar.autohide = True
+    is_narrow = len(frame.columns) <= _NARROW and not result.analysis
+    table = new_table(name="answer", margin=(12, 16, 8, 6), max_width=None if figures else 200 * len(frame.columns))
+    show_rows(table, frame, result.units, 420 if is_narrow or not figures else 210)
+    if is_narrow:
+        return Answer(result, row(table, column(figures), sizing_mode="stretch_width"))
+    for figure in figures:
+        figure.update(frame_width=None, sizing_mode="stretch_width")
+    pairs = [row(figures[at : at + 2], sizing_mode="stretch_width") for at in range(0, len(figures), 2)]
+    return Answer(result, column(table, *pairs, sizing_mode="stretch_width"))
+
+
+class ResultView(View):
+    #: The result that is shown.
+    result: Result | None = None
+
+    def _build(self) -> Any:
+        self._notes = text_pane(sizing_mode="stretch_width", css_classes=["notes"])
+        self._download = pn.widgets.FileDownload(
+            callback=self._csv, filename="answer.csv", label="Download CSV", visible=False, height=30, margin=6
+        )
+        return pn.Column(self._pane, self._notes, self._download, sizing_mode="stretch_width")
+
+    def _changed(self, *_: Any) -> None:
+        """A result must not stay on the page beside settings that it is not of."""
+        self.result, self._charts.children, self._notes.object, self._download.visible = None, [], "", False
+        super()._changed()
+
+    def _show(self, answer: Answer | None) -> None:
+        if answer is None:
+            return
+        self.result, self._charts.children = answer.result, [answer.layout]
+        rows = len(answer.result)
+        cut = [f"The table shows {MOST_ROWS:,} of {rows:,} rows. The CSV has them all."] if rows > MOST_ROWS else []
+        self._notes.object, self._download.visible = notes_html(cut + answer.result.notes), True
+
+    def _csv(self) -> io.BytesIO:
+        return io.BytesIO(self.result.to_csv().encode() if self.result else b"")
