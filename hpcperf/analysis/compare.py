@@ -15,6 +15,7 @@ from hpcperf.model.result import Result
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import UNATTRIBUTED, Array, natural_order
 from hpcperf.query.binding import Binder
+from hpcperf.query.fit.rule import RULES
 from hpcperf.query.syntax import Name
 from hpcperf.store.catalog import Catalog
 from hpcperf.store.runs import Run
@@ -45,6 +46,8 @@ def compare(
     """One row for each context and side, the largest change first. See docs/comparing.md."""
     if basis not in BASES:
         raise HpcperfError(f"--basis {basis}: use {listing(BASES)}.")
+    if attribution not in RULES:
+        raise HpcperfError(f"--attribution {attribution}: use {listing(RULES)}.")
     sides = choose_sides(catalog, runs)
     every = [run for side in sides for run in side.runs]
     keys = _keys(catalog, by, every)
@@ -68,6 +71,8 @@ def compare(
     for title, read in reads.items():
         notes += compare_notes.of_basis(read.measure, read.per_rank, sides)
         notes += compare_notes.of_values(title, sides, read.sides)
+    if energy := reads.get("energy"):
+        notes += compare_notes.of_meters(reader.meter_levels([run for side in energy.sides for run in side.runs]))
     notes += compare_notes.of_presence(sides, next(iter(reads.values())).sides, keys)
     notes += refusals
     notes += compare_notes.of_answers(sides, [read.sides for read in reads.values()])

@@ -1,5 +1,6 @@
 """Reads one measure of each side of a comparison, by context and rank, through the query engine."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,7 +13,10 @@ from hpcperf.model.result import Result
 from hpcperf.model.shapes import NONE
 from hpcperf.query.answer import answer
 from hpcperf.query.binding import aggregates_in
+from hpcperf.query.meters import level_of
 from hpcperf.query.parser import parse
+from hpcperf.query.reduction import Reduction
+from hpcperf.query.roles import choose_it_meters
 from hpcperf.query.scope import Scope
 from hpcperf.query.syntax import Call, Literal, Name, Node, Output, Query, Test
 from hpcperf.query.vocabulary import find_measure
@@ -43,6 +47,8 @@ class RunValues:
     values: dict[Context, float] = field(default_factory=dict)
     lowest: dict[Context, float] = field(default_factory=dict)
     highest: dict[Context, float] = field(default_factory=dict)
+    #: Whether a meter was divided among its contexts by a fit.
+    is_fitted: bool = False
 
 
 @dataclass
@@ -116,9 +122,24 @@ class Reader:
                     found.refusals.append(str(own))
         return found
 
+    def meter_levels(self, runs: list[Run]) -> dict[Run, str]:
+        """What each run's meters cover, such as `package + memory`."""
+        scope = Scope(self.catalog, _among(runs), meter=self.meter)
+        choices = choose_it_meters(scope, find_measure(scope, "energy"), Reduction(("run",)), True)
+        levels: dict[tuple[Run | None, str], set[str]] = defaultdict(set)
+        for choice in choices:
+            for series in choice.host + ([] if choice.encloses else choice.devices):
+                for node in series.covers or (series.node,):
+                    levels[series.run, node].add(level_of(series))
+        found = {}
+        for run in runs:
+            places = ((owner, node) for owner in (None, run) for node in ("", *run.nodes))
+            found[run] = " + ".join(sorted(set().union(*(levels.get(place, ()) for place in places))))
+        return found
+
     def _ask(self, expression: Node, runs: list[Run], keys: tuple[str, ...]) -> Result:
         query = Query((Output(expression, "#value"),), where=_among(runs), group_by=tuple(map(Name, ("run", *keys))))
-        return answer(self.catalog, query, self.meter)
+        return answer(self.catalog, query, self.meter, self.attribution)
 
     def _add(self, found: SideValues, measure: Compared, runs: list[Run]) -> None:
         if measure.series and not (runs := self._covered(found, measure.series, runs)):
@@ -127,14 +148,15 @@ class Reader:
         by_rank = self._ask(measure.expression, runs, keys)
         whole = by_rank if measure.adds_up else self._ask(measure.expression, runs, self.by)
         found.unit = whole.units["#value"]
-        found.notes += whole.notes
+        found.notes += [note for note in whole.notes if "_low and _high" not in note]  # of columns that are not shown
         of_ranks, of_runs = (dict(list(_numbers(result).groupby("run"))) for result in (by_rank, whole))
         for run in runs:
             if run.name not in of_runs or of_runs[run.name]["#value"].isna().all():
                 found.refusals.append(f"Run {run.name} has no {measure.title}.")
                 continue
-            totals = self._contexts(of_runs[run.name]).sum(min_count=1)
-            own = found.runs[run] = RunValues(_by_context(totals))
+            rows = of_runs[run.name].dropna(subset="#value")
+            own = found.runs[run] = RunValues(_by_context(self._contexts(of_runs[run.name]).sum(min_count=1)))
+            own.is_fitted = "#value_low" in rows and bool(np.any(rows["#value_low"] != rows["#value_high"]))
             if "rank" not in self.by and run.name in of_ranks:
                 self._add_spread(own, of_ranks[run.name], ranks_of(run), measure.adds_up)
 

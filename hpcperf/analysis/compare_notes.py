@@ -84,7 +84,26 @@ def of_values(title: str, sides: list[Side], values: list[SideValues]) -> list[s
     for side, found in zip(sides, values, strict=True):
         if 0 < len(found.runs) < len(side.runs):
             notes.append(f"{title} of {side.label} is from {len(found.runs)} of its {len(side.runs)} repeats.")
+    is_fitted = {run.name: own.is_fitted for side in values for run, own in side.runs.items()}
+    if fitted := [name for name in is_fitted if is_fitted[name]]:
+        notes.append(f"A fit's own error in {title} shows only in the spread of repeats; `ask` gives it for one run.")
+    if 0 < len(fitted) < len(is_fitted):
+        notes.append(
+            f"{title} was fitted in {listing(fitted, 4)} and shared by time in the other runs, which can itself move "
+            "it between contexts. --attribution share or fit uses one rule for all."
+        )
     return notes
+
+
+def of_meters(levels: dict[Run, str]) -> list[str]:
+    by_level: dict[str, list[str]] = {}
+    for run, level in levels.items():
+        if level:
+            by_level.setdefault(level, []).append(run.name)
+    if len(by_level) < 2:
+        return []
+    which = "; ".join(f"{level} for {listing(names, 3)}" for level, names in by_level.items())
+    return [f"The runs' meters cover different things ({which}), which alone changes the energy. --meter chooses one."]
 
 
 def of_presence(sides: list[Side], values: list[SideValues], keys: tuple[str, ...]) -> list[str]:

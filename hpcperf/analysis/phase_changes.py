@@ -18,8 +18,8 @@ _MOST_STARTS = 200
 _FALSE_ALARMS = 0.005
 #: The noise is taken from the quietest steps, since most of the others may be changes.
 _QUIET = 0.3
-#: A segment's own noise is drawn towards that of all segments, as if that were this many of its windows.
-_PRIOR_WINDOWS = 2
+#: A segment's own noise counts if it is this many standard errors above that of all segments.
+_ROUGHER = 3
 
 
 class Changes(NamedTuple):
@@ -111,12 +111,12 @@ class _Test:
             if not (windows := counts.sum()):
                 break
             variance = max(counts @ squares / windows, (self._least_change / 1000) ** 2)
-            own = (counts * squares / variance + _PRIOR_WINDOWS) / (counts + _PRIOR_WINDOWS)
-            roughness = np.maximum(roughness, own)
+            is_rougher = squares / variance > 1 + _ROUGHER * np.sqrt(2 / np.maximum(counts, 1))
+            roughness = np.maximum(roughness, np.where(is_rougher, squares / variance, 1))
             tested = np.flatnonzero(room >= width)
-            steps = np.abs(_contrasts(self._sums, cuts[tested], width))
             # Where readings are missing or were set aside, the windows are further apart, and drift builds up more.
             stretch = _contrasts(self._times, cuts[tested], width) / width
+            steps = self._steps(cuts[tested], width, stretch)
             deviation = stretch * np.sqrt(variance * np.maximum(roughness[tested], roughness[tested + 1]))
             trials = 4 * len(self._sums) / np.sqrt(width)
             threshold = np.maximum(-stdtrit(windows, self._chance / trials) * deviation, self._least_change)
@@ -125,6 +125,12 @@ class _Test:
         # The level must also stay changed, which it does not after one edge of a brief dip.
         lasting = np.abs(np.diff(np.diff(self._sums[edges]) / lengths))
         return np.minimum(scores, lasting / self._least_change), passing
+
+    def _steps(self, cuts: Array, width: int, stretch: Array) -> Array:
+        """The size of the step at each cut; or 0 if the slope on either side accounts for most of it."""
+        steps, half = _contrasts(self._sums, cuts, width), max(width // 2, 1)
+        slopes = (_contrasts(self._sums, cuts - half, half) + _contrasts(self._sums, cuts + half, half)) / (2 * half)
+        return np.where(np.sign(steps) * slopes * width * stretch < np.abs(steps) / 2, np.abs(steps), 0)
 
 
 def _contrasts(sums: Array, cuts: Array, width: int) -> Array:

@@ -55,11 +55,12 @@ def find_loop(kinds: Array, starts: Array, ends: Array) -> Loop | None:
     sequence, times = kinds[visits], np.append(starts[visits], ends[-1])
     # Brief kinds are missed now and then, so where sequences differ, only the longest kinds can begin an iteration.
     spent = np.bincount(sequence, np.diff(times))
-    for match, anchors in (_same_sequence, spent > 0), (_same_shares, spent >= spent.max() / 2):
+    ways = (_same_sequence, spent > 0, _MOST_OCCURRENCES), (_same_shares, spent >= spent.max() / 2, 1)
+    for match, anchors, occurrences in ways:
         beginnings = [
             found
             for kind in np.flatnonzero(anchors).tolist()
-            for stride in range(1, _MOST_OCCURRENCES + 1)
+            for stride in range(1, occurrences + 1)
             for offset in range(stride)
             if len(found := np.flatnonzero(sequence == kind)[offset::stride]) >= _FEWEST_ITERATIONS
         ]
@@ -96,7 +97,9 @@ def _same_shares(sequence: Array, times: Array, beginnings: Array) -> _Match:
 
 
 def _loop(times: Array, pattern: tuple[int, ...], edges: Array, fits: Array) -> Loop | None:
-    if fits.sum() < _FEWEST_ITERATIONS:
+    # Lengths at random even out over a pattern that is a shorter one several times.
+    is_multiple = any(pattern == pattern[: len(pattern) // n] * n for n in range(2, _MOST_OCCURRENCES + 1))
+    if is_multiple or fits.sum() < _FEWEST_ITERATIONS:
         return None
     lengths = np.diff(times[edges])
     period = np.median(lengths[fits])

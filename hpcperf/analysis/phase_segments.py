@@ -41,13 +41,17 @@ class NodeSearch:
 
 @dataclass
 class Segments:
-    """`levels` and `errors` have a column for each metric, with NaN for one that the node lacks."""
+    """`means`, `levels` and `errors` have a column for each metric, with NaN where a segment has no reading of it.
+
+    A level is the mean without spikes and transitions.
+    """
 
     node: str
     #: Why there are none: `few` readings, or all `constant`.
     problem: str = ""
     starts: Array = field(default_factory=_nothing)
     ends: Array = field(default_factory=_nothing)
+    means: Array = field(default_factory=_nothing)
     levels: Array = field(default_factory=_nothing)
     errors: Array = field(default_factory=_nothing)
     changes: int = 0
@@ -75,7 +79,8 @@ def _grid(search: NodeSearch) -> Array:
     """Bins that are centred on the first signal's readings, or that match the intervals which it speaks for."""
     signal = next(signals[0] for signals, _ in search.channels if signals)
     track = max(signal.series.tracks, key=lambda own: min(own.last, search.end) - max(own.first, search.start))
-    anchor = track.first - (min(track.info.step, search.step) // 2 if _is_sampled(signal) else 0)
+    lead = track.info.step if signal.series.metric.kind in (Kind.MEAN, Kind.DELTA) else 0
+    anchor = track.first - (min(track.info.step, search.step) // 2 if _is_sampled(signal) else lead)
     first = search.start - (search.start - anchor) % search.step
     return np.asarray(np.clip(np.arange(first, search.end + search.step, search.step), search.start, search.end))
 
@@ -123,9 +128,10 @@ def _segment(search: NodeSearch, values: Array, edges: Array) -> Segments:
     starts, stops = _spans(cuts, np.flatnonzero(present[:, usable].any(axis=1)), search.gap_steps, len(values))
     found = Segments(search.node, "" if any(metric.changes for metric in metrics) else "constant")
     found.starts, found.ends = edges[starts], edges[stops]
-    found.levels, found.errors = np.full((2, len(starts), values.shape[1]), np.nan)
+    found.means, found.levels, found.errors = np.full((3, len(starts), values.shape[1]), np.nan)
     for index, metric in zip(usable, metrics, strict=True):
         found.levels[:, index], found.errors[:, index] = _levels(values[:, index], metric.is_steady, starts)
+        found.means[:, index] = _levels(values[:, index], present[:, index], starts)[0]
     found.changes, found.hold = int(np.sum(starts[1:] == stops[:-1])), max(metric.hold for metric in metrics)
     found.readings = int(present[:, usable].sum())
     found.unsteady = found.readings - sum(int(metric.is_steady.sum()) for metric in metrics)

@@ -64,7 +64,7 @@ def _segments(detection: Detection) -> Result:
         "phase": names[kinds],
         "iteration": pd.arrays.IntegerArray(iterations, iterations == MISSING),
         "duration": (ends - starts) / SECOND,
-        **{name: joined([node.segments.levels[:, index] for node in nodes]) for index, name in enumerate(units)},
+        **{name: joined([node.segments.means[:, index] for node in nodes]) for index, name in enumerate(units)},
     }
     units |= {"duration": "s", **_time_units(detection, "start", "end")}
     return Result(pd.DataFrame(columns), units, keys=["node", "start"])

@@ -76,8 +76,8 @@ def detect(
     searched = run_all("phases", [partial(search_node, search) for search in searches])
     if all(node.problem == "few" for node in searched):
         raise HpcperfError(
-            f"There is too little data: {subject.title} has at most {max(node.readings for node in searched)} readings "
-            f"on a node, at a step of {format_duration(step)}, and phases need {FEWEST_READINGS}."
+            f"Too little data: there are at most {max(node.readings for node in searched)} readings on a node "
+            f"for {subject.title}, at a step of {format_duration(step)}, and phases need {FEWEST_READINGS}."
         )
     nodes = []
     if any(node.changes for node in searched):
@@ -106,7 +106,7 @@ def _step(channels: list[Channel], windows: dict[str, tuple[int, int]], wanted: 
     slowest = max(channels, key=lambda channel: channel.step)
     longest = max((end - start for start, end in windows.values()), default=0)
     if not slowest.step or not longest:
-        raise HpcperfError(f"There is too little data: phases need {FEWEST_READINGS} readings over time.")
+        raise HpcperfError(f"Too little data: phases need {FEWEST_READINGS} readings over time.")
     if wanted is not None and wanted < 0.99 * slowest.step:
         raise HpcperfError(
             f"--step {format_duration(wanted)} is shorter than the step of {slowest.name}, "
@@ -152,7 +152,7 @@ def _shortfalls(
     unsteady = sum(node.unsteady for node in searched) / sum(node.readings for node in searched)
     if unsteady > 0.1:
         notes.append(
-            f"{100 * unsteady:.0f} % of the readings are spikes or transitions, and are in no level. The program may "
+            f"{100 * unsteady:.0f} % of the readings are spikes or transitions. The program may "
             "change faster than they are taken; a longer --step averages over that."
         )
     covered = sum(int(np.sum(node.ends - node.starts)) for node in found)
