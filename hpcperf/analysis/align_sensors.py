@@ -11,7 +11,6 @@ from hpcperf.analysis.clock_match import Match, locate, spacing_for
 from hpcperf.analysis.clock_patterns import Channel, channel_of, pattern_of
 from hpcperf.analysis.clock_search import FEWEST_READINGS
 from hpcperf.model.errors import listing
-from hpcperf.model.metrics import Kind
 from hpcperf.model.times import SECOND, Clock, format_duration
 from hpcperf.parallel import run_all
 from hpcperf.query.meters import is_meter, level_of
@@ -146,15 +145,11 @@ def read_channel(
 def best_match(channels: list[Channel], reach: float, may_drift: bool = True) -> tuple[Match, bool]:
     """The match at an offset from 0 to `reach`, and whether its instant readings could as well be means."""
     match = locate(channels, 0, reach, may_drift)
-    if not any(_is_kind_assumed(channel.series) for channel in channels):
+    if not any(channel.is_kind_assumed for channel in channels):
         return match, False
-    means = [channel.as_means() if _is_kind_assumed(channel.series) else channel for channel in channels]
+    means = [channel.as_means() if channel.is_kind_assumed else channel for channel in channels]
     other = locate(means, 0, reach, may_drift)
     return (other, False) if _is_better(other, match) else (match, not _is_better(match, other))
-
-
-def _is_kind_assumed(series: Series) -> bool:
-    return series.metric.kind == Kind.INSTANT and series.metric.kind_assumed
 
 
 def _is_better(one: Match, other: Match) -> bool:
@@ -242,7 +237,7 @@ def _kind_notes(channel: Channel, is_kind_open: bool, names: str) -> list[str]:
             f"{channel.series.step / 2 / SECOND:.3g} s less; --column says which on import."
         ]
     kind = "means over the step before each stamp" if channel.width else "instant readings"
-    return [f"{names} fits best as {kind}."] if _is_kind_assumed(channel.series) else []
+    return [f"{names} fits best as {kind}."] if channel.is_kind_assumed else []
 
 
 def _from_excerpts(

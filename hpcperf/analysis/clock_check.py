@@ -10,7 +10,7 @@ from hpcperf.analysis.align_sensors import Sensor, best_match, read_channel, sen
 from hpcperf.analysis.clock_evidence import Witness
 from hpcperf.analysis.clock_match import spacing_for
 from hpcperf.analysis.clock_patterns import Channel
-from hpcperf.analysis.clock_search import FEWEST_READINGS, highest_peaks, score_offsets
+from hpcperf.analysis.clock_search import FEWEST_READINGS, Peak, highest_peaks, score_offsets
 from hpcperf.analysis.matching_records import Stretch, stretches_of
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.site import TOPOLOGY_KEYS
@@ -126,9 +126,11 @@ def _sensor_warning(run: Run, sensor: Sensor) -> str:
 
 def _clear_offset(channel: Channel, reach: float) -> float:
     """An offset that is certain and large enough to matter, or else 0. The rough score settles most cases."""
-    spacing, memory = spacing_for([channel])
+    readings = [channel, channel.as_means()] if channel.is_kind_assumed else [channel]
+    peaks, memory = max(
+        (_rough_peaks(one, 2 * reach) for one in readings), key=lambda found: [p.score for p in found[0]]
+    )
     tolerated = max(channel.step / 10, memory / 20)
-    peaks = highest_peaks(score_offsets([channel], 0, 2 * reach, spacing), 2)
     if not peaks or abs(peaks[0].offset - reach) <= tolerated:
         return 0.0
     if any(peak.score > _STANDS_OUT * peaks[0].score for peak in peaks[1:]):
@@ -137,3 +139,8 @@ def _clear_offset(channel: Channel, reach: float) -> float:
     offset = match.placing.offset - reach
     tolerated += 3 * match.error + (channel.step / 2 if is_kind_open else 0)
     return offset if match.verdict == "accepted" and abs(offset) > tolerated else 0.0
+
+
+def _rough_peaks(channel: Channel, reach: float) -> tuple[list[Peak], float]:
+    spacing, memory = spacing_for([channel])
+    return highest_peaks(score_offsets([channel], 0, reach, spacing), 2), memory

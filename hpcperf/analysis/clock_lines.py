@@ -76,13 +76,13 @@ def estimate_lines(exits: pd.DataFrame, bounds: Columns, span: Array, must_drift
 
 
 def _exit_offsets(exits: pd.DataFrame, drifting: Lines) -> pd.DataFrame:
-    """Ranks do not leave at quite the same time, but within about what the collective itself takes."""
+    """Ranks do not leave at quite the same time, but within a few times what the collective itself takes."""
     exits = exits.assign(gap=exits["gap"] - drifting.lead(exits))
     exits = exits.assign(deviation=(exits["gap"] - exits.groupby(_PAIR)["gap"].transform("median")).abs())
     pairs = exits.groupby(_PAIR)
     medians = pairs[["gap", "deviation", "cost"]].median()
     scatter = 2.5 * _MAD_TO_DEVIATION * medians["deviation"] / np.sqrt(pairs.size())
-    return pd.DataFrame({"value": medians["gap"], "error": 2 * medians["cost"] + scatter + 1}).reset_index()
+    return pd.DataFrame({"value": medians["gap"], "error": 3 * medians["cost"] + scatter + 1}).reset_index()
 
 
 def _both_ways(messages: pd.DataFrame, drifting: Lines, keys: list[str]) -> pd.DataFrame:

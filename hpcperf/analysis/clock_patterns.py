@@ -92,6 +92,10 @@ class Channel:
     def width(self) -> float:
         return float(np.median(self.end - self.start))
 
+    @property
+    def is_kind_assumed(self) -> bool:
+        return self.series.metric.kind == Kind.INSTANT and self.series.metric.kind_assumed
+
     def rows(self, rows: slice) -> "Channel":
         return replace(self, start=self.start[rows], end=self.end[rows], value=self.value[rows])
 

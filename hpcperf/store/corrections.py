@@ -95,7 +95,8 @@ class _SensorClocks:
             for track, series in enumerate(part.info.series)
         }
         alignment, sensor = self._corrections[found[-1]]
-        info, joins = part.info, part.info.clock == Clock.RELATIVE and part.run is None
+        info = part.info
+        joins = info.clock == Clock.RELATIVE and (part.run is None or alignment.clock == Clock.UTC)
         if joins:
             info = structs.replace(info, clock=alignment.clock)
         if joins or any(any(warp.ahead) for warp in warps.values()):
