@@ -132,19 +132,19 @@ def _choose(study: Study, pairs: Pairs, usable: list[int], needed: float, notes:
 def _table(study: Study, pairs: Pairs, usable: list[int], fitted: list[int], fit: Fit | None) -> pd.DataFrame:
     total, within = pooled(pairs.stretches), pooled(pairs.stretches, within=True)
     (spread, of_target), (lags, curves) = spreads(within), pairs.lag_curves()
-    rows = []
+    r, spearman, r_within, rows = pearson(total), pearson(pairs.ranked), pearson(within), []
     for index, driver in enumerate(study.drivers):
         row = {"driver": driver.name, "unit": per(study.target.unit, driver.unit), "n": int(counts(total)[index])}
         estimate = fit.effects.of(fitted.index(index)) if fit and index in fitted else UNKNOWN
         if index in usable:
-            row |= {"r": pearson(total)[index], "spearman": pearson(pairs.ranked)[index]}
+            row |= {"r": r[index], "spearman": spearman[index]}
         if index in usable and spread[index] * of_target[index] > 0:
-            row |= {"r_within": pearson(within)[index], "p_r": sign_flip_p(pairs.spectrum[:, index])}
+            row |= {"r_within": r_within[index], "p_r": sign_flip_p(pairs.spectrum[:, index])}
             row |= {"lag": lags[np.argmax(np.abs(curves[:, index]))] * study.seconds}
         if fit and not np.isnan(estimate.value):
             row |= {"effect": estimate.value, "effect_low": estimate.low, "effect_high": estimate.high, "p": estimate.p}
             row |= {"strength": abs(estimate.value) * spread[index] / of_target[index]}
-            row |= fit.response(fitted.index(index), study.seconds)._asdict()
+            row["time_constant"], row["delay"] = fit.response(fitted.index(index), study.seconds)
         rows.append(row)
     columns = "driver r spearman r_within p_r lag effect effect_low effect_high unit strength p q significant"
     table = pd.DataFrame(rows, columns=[*columns.split(), "delay", "time_constant", "n"])

@@ -1,31 +1,36 @@
 """Effects with their intervals, from sums of products that add up over places.
 
-The sums are kept by block of time, and all places share the blocks. Leaving out one block at a time then allows for
-noise that is uneven, still a little correlated, or common to many nodes.
+The sums are kept twice: by block of time, and by comb of frequencies. All places share the blocks and the combs, so
+leaving out one at a time allows for noise that is common to many nodes. Blocks also allow for noise that comes in
+bursts, and combs for whatever autocorrelation the model has left.
 """
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import fft, special
 
-from hpcperf.analysis.thermal_response import Model, Sample, inverse
+from hpcperf.analysis.thermal_response import Model, Response, Sample, inverse
 from hpcperf.model.shapes import Array
 
-_CONFIDENCE, _FEWEST_DEGREES = 0.95, 3.0
+_MISSED, _FEWEST_DEGREES, _COMBS, _ROUNDING = 0.05, 10.0, 47, 1e-13
+#: A driver whose p is below this, even for the best of all the responses that were tried, has found a real one.
+_DECISIVE = 0.002
 
 
 @dataclass(frozen=True)
 class Sums:
-    #: By block: the products of the whitened drivers, the responses' sensitivities and, last, the target.
-    products: Array
+    #: For each block and each comb: the products of the whitened drivers, the responses' sensitivities and the target.
+    by_block: Array
+    by_comb: Array
     #: Rows, less the terms that each sample has for itself.
     freedom: int
 
     @staticmethod
     def merge(parts: "list[Sums]") -> "Sums":
-        return Sums(np.sum([part.products for part in parts], axis=0), sum(part.freedom for part in parts))
+        by_block, by_comb = np.sum([one.by_block for one in parts], 0), np.sum([one.by_comb for one in parts], 0)
+        return Sums(by_block, by_comb, sum(one.freedom for one in parts))
 
 
 def sums_of(model: Model, sample: Sample, block: Array, blocks: int) -> Sums:
@@ -34,7 +39,11 @@ def sums_of(model: Model, sample: Sample, block: Array, blocks: int) -> Sums:
     columns = np.vstack([model.filtered(sample.centred), model.sensitivities(sample.centred), target])
     columns, rows = model.whitened(sample, columns)
     pieces = np.split(columns, np.searchsorted(block[rows], np.arange(1, blocks)), axis=1)
-    return Sums(np.array([piece @ piece.T for piece in pieces]), max(len(rows) - len(model.unknown_start(1)), 0))
+    cosines = fft.dct(columns, norm="ortho") if len(rows) else columns
+    combs = np.pad(cosines, ((0, 0), (0, -len(rows) % _COMBS))).reshape(len(columns), -1, _COMBS).transpose(2, 0, 1)
+    combs = np.ascontiguousarray(combs)
+    freedom = max(len(rows) - len(model.unknown_start(1)), 0)
+    return Sums(np.array([piece @ piece.T for piece in pieces]), combs @ combs.transpose(0, 2, 1), freedom)
 
 
 class Estimate(NamedTuple):
@@ -55,44 +64,69 @@ class Estimate(NamedTuple):
 UNKNOWN = Estimate(np.nan, np.nan, np.nan)
 
 
-def quantile(freedom: float) -> float:
-    return float(special.stdtrit(freedom, (1 + _CONFIDENCE) / 2))
+def quantile(freedom: float, trials: int = 1) -> float:
+    return float(-special.stdtrit(freedom, _MISSED / trials / 2))
+
+
+class _Jackknife:
+    """How the effects shift as each group is left out."""
+
+    def __init__(self, groups: Array, effects: Array) -> None:
+        self._groups, total = groups[groups[:, -1, -1] > 0], groups.sum(axis=0)
+        scores = self._groups[:, :-1, -1] - self._groups[:, :-1, :-1] @ effects
+        rests = (inverse((total - group)[:-1, :-1]) for group in self._groups)
+        shifts = [rest @ score for rest, score in zip(rests, scores, strict=True)]
+        self._shifts = np.array(shifts).reshape(len(shifts), len(effects))
+        self.count = len(shifts)
+
+    def error(self, weights: Array) -> float:
+        return float(np.sqrt(np.sum((self._shifts @ weights) ** 2) * (self.count - 1) / self.count))
+
+    def informative(self, influence: Array) -> float:
+        """The number of equal groups that would tell as much about an effect as these unequal ones."""
+        information = self._groups[:, :-1, :-1] @ influence @ influence
+        return float(1 / np.sum((information / information.sum()) ** 2))
 
 
 class Effects:
-    def __init__(self, sums: Sums) -> None:
-        self._blocks = sums.products[sums.products[:, -1, -1] > 0]
-        total = sums.products.sum(axis=0)
+    def __init__(self, sums: Sums, model: Model) -> None:
+        total = sums.by_block.sum(axis=0)
         self._gram, self._inverse = total[:-1, :-1], inverse(total[:-1, :-1])
         self.values = self._inverse @ total[:-1, -1]
         self.freedom = sums.freedom - len(self.values)
-        left = max(total[-1, -1] - self.values @ total[:-1, -1], 1e-14 * total[-1, -1])
-        self.variance = left / max(self.freedom, 1)
-        scores = self._blocks[:, :-1, -1] - self._blocks[:, :-1, :-1] @ self.values
-        rests = (inverse((total - block)[:-1, :-1]) for block in self._blocks)
-        self._shifts = np.array([rest @ score for rest, score in zip(rests, scores, strict=True)])
+        self._least = _ROUNDING * total[-1, -1] / max(self.freedom, 1)
+        #: Of the whitened noise. It is never less than the rounding error of these sums.
+        self.variance = max((total[-1, -1] - self.values @ total[:-1, -1]) / max(self.freedom, 1), self._least)
+        self._blocks, self._combs = _Jackknife(sums.by_block, self.values), _Jackknife(sums.by_comb, self.values)
+        self._trials = np.ones(len(self.values), int)
+        plain = np.array([self.of(driver).p for driver in range(len(model.owner))])
+        for index, response in enumerate(model.responses):
+            drivers = np.flatnonzero(model.owner == index)
+            # The best of many responses makes chance look like an effect, unless some driver leaves no doubt of it.
+            if response != Response() and not np.any(plain[drivers] * model.trials < _DECISIVE):
+                self._trials[drivers] = model.trials
 
     def of(self, driver: int) -> Estimate:
         return self.combined(np.eye(len(self.values))[driver])
 
     def combined(self, weights: Array) -> Estimate:
-        """A weighted sum of effects. Of the model's interval and the jackknife's, the wider counts."""
+        """A weighted sum of effects. Of the two jackknives' intervals, the wider counts."""
         weights = np.append(weights, np.zeros(len(self.values) - len(weights)))
         value, influence = float(weights @ self.values), self._inverse @ weights
-        information = self._blocks[:, :-1, :-1] @ influence @ influence
-        scale = np.sqrt(np.maximum(np.diagonal(self._gram), np.finfo(float).tiny))
-        unseen = np.linalg.norm((self._gram @ influence - weights) / scale) / np.linalg.norm(weights / scale)
-        if self.freedom < 1 or not information.sum() > 0 or unseen > 0.01:
+        if self.freedom < 1 or not weights @ influence * self._least > 0:
             return UNKNOWN
-        count, shifts = len(self._blocks), self._shifts @ weights
-        informative = information.sum() ** 2 / np.sum(information**2)
+        scale = np.sqrt(np.maximum(np.diagonal(self._gram), 1e-200))
+        if np.linalg.norm((self._gram @ influence - weights) / scale) > 0.01 * np.linalg.norm(weights / scale):
+            return UNKNOWN  # the data cannot tell these drivers from others
         errors = [
-            (np.sqrt(self.variance * information.sum()), self.freedom),
-            (np.sqrt(np.sum(shifts**2) * (count - 1) / count), max(informative - 1, _FEWEST_DEGREES)),
+            (self._blocks.error(weights), max(self._blocks.count - 1, 1)),
+            (self._combs.error(weights), max(self._combs.informative(influence) - 1, _FEWEST_DEGREES)),
+            (np.sqrt(weights @ influence * self._least), self.freedom),
         ]
-        margin = max(error * quantile(freedom) for error, freedom in errors)
+        trials = int(self._trials[weights != 0].max())
+        margin = max(error * quantile(freedom, trials) for error, freedom in errors)
         p = max(2 * special.stdtr(freedom, -abs(value) / error) for error, freedom in errors if error > 0)
-        return Estimate(value, float(margin), float(p))
+        return Estimate(value, float(margin), min(float(p) * trials, 1.0))
 
 
 def independent_columns(gram: Array, order: list[int], tolerance: float) -> tuple[list[int], dict[int, list[int]]]:

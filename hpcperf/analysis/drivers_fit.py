@@ -7,7 +7,7 @@ import numpy as np
 
 from hpcperf.analysis.drivers_effects import Effects, Sums, sums_of
 from hpcperf.analysis.drivers_frames import FEWEST_ROWS, Frame, Stretch, batches_of, block_cuts, read_frames
-from hpcperf.analysis.thermal_response import Model, Response, Sample, fit_model, longest_response, predict, refine
+from hpcperf.analysis.thermal_response import Model, Sample, fit_model, longest_response, predict, refine
 from hpcperf.model.shapes import Array
 from hpcperf.parallel import map_reduce
 
@@ -26,9 +26,10 @@ class Fit:
     #: The samples on which the response was found, with their frames.
     searched: list[tuple[Frame, Sample]]
 
-    def response(self, driver: int, seconds: float) -> Response:
-        """In seconds."""
-        return Response(*(max(value, 0) * seconds for value in self.model.response_of(driver)))
+    def response(self, driver: int, seconds: float) -> tuple[float, float]:
+        """The time constant and the delay, in seconds."""
+        response = self.model.response_of(driver)
+        return response.time_constant * seconds, max(response.delay, 0) * seconds
 
     @property
     def has_settled(self) -> bool:
@@ -92,7 +93,7 @@ def fit_drivers(
         sums = map_reduce("effects", tasks, _merged)[0]
     else:
         sums = Sums.merge(_sums(model, found, cuts))
-    effects = Effects(sums)
+    effects = Effects(sums, model)
     return Fit(model, effects, searched) if effects.freedom >= 5 else None
 
 

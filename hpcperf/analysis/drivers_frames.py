@@ -14,7 +14,7 @@ from hpcperf.kernels.intervals import integrate
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.metrics import Kind
 from hpcperf.model.shapes import Array
-from hpcperf.model.times import format_duration
+from hpcperf.model.times import SECOND, format_duration
 from hpcperf.parallel import run_all
 from hpcperf.query.readings import split_window
 from hpcperf.query.scope import Scope
@@ -29,6 +29,8 @@ FEWEST_IN_STRETCH, FEWEST_ROWS = 8, 30
 _WANTED_ROWS, _MOST_ROWS = 1 << 17, 1 << 20
 #: A gap of this many steps ends a stretch.
 _LONG_GAP = 100
+#: Readings that are this share of a step apart, or more, are no denser than the cells.
+_SPARSE = 0.75
 _ROWS_PER_TASK, _PLACES_PER_TASK = 1 << 17, 32
 _MOST_BLOCKS, _FEWEST_BLOCKS, _ROWS_PER_BLOCK = 32, 6, 24
 #: On a large machine some node is always down.
@@ -122,7 +124,7 @@ def choose_step(scope: Scope, name: str, coverages: list[Coverage], asked: int |
         if step > own:
             scope.note(f"{name} was averaged over {format_duration(step)}, to bound memory. --step gives a finer grid.")
         return step
-    if asked < 0.75 * own:
+    if asked < _SPARSE * own:
         raise HpcperfError(f"--step is finer than the readings of {name}. Give {format_duration(own)} or more.")
     if longest // asked > _MOST_ROWS:
         raise HpcperfError(
@@ -134,7 +136,7 @@ def choose_step(scope: Scope, name: str, coverages: list[Coverage], asked: int |
 
 def stretches_of(place: Place, coverage: Coverage, step: int, cuts: list[int]) -> list[Stretch]:
     """Cells have an instant reading at their middle, or else are the intervals of the readings. `cuts` end stretches."""
-    is_centred = _is_read_at_stamps(place.target.signals[0], coverage.step, step)
+    is_centred = _is_instant(place.target.signals[0]) and coverage.step > _SPARSE * step
     stretches = []
     for low, high in joined(coverage.windows, _LONG_GAP * step):
         start, length = low, (high - low + step // 2) // step
@@ -147,25 +149,30 @@ def stretches_of(place: Place, coverage: Coverage, step: int, cuts: list[int]) -
     return stretches
 
 
-def _is_read_at_stamps(signal: Signal, own_step: float, step: int) -> bool:
-    return all(series.metric.kind == Kind.INSTANT for series in signal.parts) and own_step > 0.75 * step
+def _is_instant(signal: Signal) -> bool:
+    return all(series.metric.kind == Kind.INSTANT for series in signal.parts)
 
 
-def _means(curve: Curve, starts: Array, ends: Array) -> tuple[Array, Array]:
-    """Each interval's integral and the seconds that it covers."""
-    amounts, covered, _ = integrate(starts, ends, *curve, np.ones(len(curve.left)))
-    return amounts, covered
+def _integrals(curve: Curve, starts: Array, ends: Array) -> Array:
+    """Each interval's integral, and the seconds of it that the curve covers."""
+    return integrate(starts, ends, *curve, np.ones(len(curve.left)))[:2]
+
+
+def _at_stamps(curve: Curve, times: Array) -> Array | None:
+    """The readings themselves, if their stamps are exactly these times, as they are for most of a collector's series."""
+    edges, left, right = curve
+    rows = slice(first := int(np.searchsorted(edges, times[0])), first + len(times))
+    if not np.array_equal(edges[rows], times):
+        return None
+    values = np.append(left, np.nan)
+    ends_piece = np.flatnonzero(np.isnan(values[1:]) & ~np.isnan(left))
+    values[ends_piece + 1] = right[ends_piece]
+    return values[rows]
 
 
 def _at_times(curve: Curve, times: Array, slack: int) -> Array:
     """The values at times, or at the end of a piece that is within `slack` of one that falls in a gap."""
-    edges, left, right = curve
-    first = int(np.searchsorted(edges, times[0]))
-    if np.array_equal(edges[first : first + len(times)], times):
-        values = np.append(left, np.nan)
-        before = np.append(np.nan, np.where(np.isnan(left), np.nan, right))
-        return np.where(np.isnan(values), before, values)[first : first + len(times)]
-    values = np.full(len(times), np.nan)
+    (edges, left, right), values = curve, np.full(len(times), np.nan)
     for shift in (0, -slack - 1, slack):
         rows = np.flatnonzero(np.isnan(values))
         piece = np.searchsorted(edges, times[rows] + shift, "right") - 1
@@ -177,30 +184,29 @@ def _at_times(curve: Curve, times: Array, slack: int) -> Array:
 
 
 def _resample(signal: Signal, reader: ChunkReader, stretch: Stretch, is_target: bool) -> Array:
-    """A cell's mean; or, for instant readings that are no denser than the cells, the value at its middle."""
+    """A cell's mean; or, for instant readings that are mostly no denser than the cells, the value at its middle."""
     edges, times = stretch.edges, stretch.times
     values, has_reading = np.full(len(times), np.nan), np.zeros(len(times), bool)
-    amounts, covered = np.zeros((2, len(times)))
-    sparse_time = 0
+    integrals, sparse_time = np.zeros((2, len(times))), 0
     for start, end, _ in split_window([signal], stretch.start, stretch.end):
         curve = signal.curve(reader, start, end)
         if not len(curve.left):
             continue
-        lengths = np.diff(np.clip(curve.edges, start, end))
-        sparse = np.diff(curve.edges) > 0.75 * stretch.step
-        sparse_time += int(np.sum(np.where(sparse, lengths, -lengths)[~np.isnan(curve.left)]))
-        rows = slice(*np.searchsorted(times, [start, end]))
-        if rows.stop > rows.start:
+        if _is_instant(signal):
+            if end - start == stretch.end - stretch.start and (exact := _at_stamps(curve, times)) is not None:
+                return exact
+            lengths, rows = np.diff(np.clip(curve.edges, start, end)), slice(*np.searchsorted(times, [start, end]))
+            is_sparse = np.diff(curve.edges) > _SPARSE * stretch.step
+            sparse_time += int(np.sum(np.where(is_sparse, lengths, -lengths)[~np.isnan(curve.left)]))
             values[rows] = _at_times(curve, times[rows], stretch.step // 2)
-        clipped = np.clip(edges, start, end)
-        part = _means(curve, clipped[:-1], clipped[1:])
-        amounts, covered = amounts + part[0], covered + part[1]
-        if is_target:
             has_reading |= np.diff(np.searchsorted(curve.edges, edges)) > 0
-    if _is_read_at_stamps(signal, np.inf if sparse_time > 0 else 0, stretch.step):
+        clipped = np.clip(edges, start, end)
+        integrals += _integrals(curve, clipped[:-1], clipped[1:])
+    if sparse_time > 0:
         # A value that is made up between readings is no evidence about the target.
         return np.where(has_reading, values, np.nan) if is_target else values
-    return np.asarray(amounts / np.where(covered > stretch.step / 2e9, covered, np.nan))
+    amounts, covered = integrals
+    return np.asarray(amounts / np.where(covered > stretch.step / SECOND / 2, covered, np.nan))
 
 
 def read_input(source: Input, reader: ChunkReader, stretch: Stretch, is_target: bool = False) -> Array:
@@ -208,9 +214,9 @@ def read_input(source: Input, reader: ChunkReader, stretch: Stretch, is_target: 
     if source.curves:
         starts, ends = (stretch.times + round(side * stretch.step) for side in source.window)
         for curve in source.curves:
-            amounts, covered = _means(curve, starts, ends)
+            amounts, covered = _integrals(curve, starts, ends)
             total, count = total + amounts, count + covered
-        return np.asarray(total / ((ends - starts) / 1e9 if source.adds else np.where(count > 0, count, np.nan)))
+        return np.asarray(total / ((ends - starts) / SECOND if source.adds else np.where(count > 0, count, np.nan)))
     signals = [one for one in source.signals if one.extent[0] < stretch.end and one.extent[1] >= stretch.start]
     if len(signals) == 1:
         return _resample(signals[0], reader, stretch, is_target) * source.scale

@@ -14,11 +14,12 @@ from hpcperf.model.shapes import Array
 
 _MOST_NOISE_TERMS, _ROWS_PER_NOISE_TERM = 8, 30
 #: Readings that stand for a cell can be this far ahead of the cell's middle.
-_EARLIEST = -0.5
+_EARLIEST, _MOST_BLUR, _LEAD_IN = -0.5, 0.25, 3
 #: The chance that unrelated drivers seem to need a response, at one trial. It is small since many are tried.
 _FALSE_RESPONSE = 1e-4
 #: A driver gets a response of its own if that takes this much off the deviance, and this share off the noise.
 _OWN_DEVIANCE, _OWN_SHARE, _MOST_OWN = 30.0, 0.03, 3
+_UNLIKE_TIME_CONSTANTS, _MOST_ROUNDS = 4, 4
 _TINY = 1e-12
 
 
@@ -38,18 +39,30 @@ class Sample:
 class Response(NamedTuple):
     time_constant: float = 0.0
     delay: float = 0.0
+    #: The weight of each neighbour of a cell. It stands for what a driver does between readings, which is not known.
+    blur: float = 0.0
+
+    @property
+    def shift(self) -> float:
+        """The delay of the recursion, which by itself lags a little less than the time constant."""
+        if self.time_constant <= 0:
+            return self.delay
+        kept = np.exp(-1 / self.time_constant)
+        return float(self.delay + self.time_constant - kept / (1 - kept))
 
     def __call__(self, values: Array) -> Array:
-        """The exact response to values that are joined by lines, and that were steady before the first."""
-        if self.delay:
-            whole, last = int(np.floor(self.delay)), values.shape[-1] - 1
-            newer, older = (values[..., np.clip(np.arange(last + 1) - back, 0, last)] for back in (whole, whole + 1))
-            values = newer + (self.delay - whole) * (older - newer)
-        if self.time_constant <= 0:
+        """The response to values that were steady before the first."""
+        if self == Response():
             return values
-        kept = np.exp(-1 / self.time_constant)
-        ramp, first = self.time_constant * (1 - kept), values[..., :1]
-        return np.asarray(first + signal.lfilter([1 - ramp, ramp - kept], [1, -kept], values - first))
+        whole, length = int(np.floor(self.shift)), values.shape[-1]
+        part = self.shift - whole
+        taps = np.convolve([1 - part, part], [self.blur, 1 - 2 * self.blur, self.blur])
+        kept = np.exp(-1 / self.time_constant) if self.time_constant > 0 else 0.0
+        # The first tap is on the cell after, so the filter starts before the first row.
+        rows = np.clip(np.arange(-_LEAD_IN, length) - whole + 1, 0, length - 1)
+        first = values[..., :1]
+        response = signal.lfilter(taps * (1 - kept), [1, -kept], values.take(rows, axis=-1) - first)
+        return np.asarray(first + response[..., _LEAD_IN:])
 
 
 @dataclass(frozen=True)
@@ -63,6 +76,8 @@ class Model:
     effects: Array
     #: Rows at the start of a sample that depend on drivers from before it.
     skipped: int = 0
+    #: About how many unlike responses were tried.
+    trials: int = 1
 
     def response_of(self, driver: int) -> Response:
         return self.responses[int(self.owner[driver])]
@@ -85,10 +100,10 @@ class Model:
             if response == Response():
                 continue
             load = self.effects[self.owner == index] @ drivers[self.owner == index]
-            constant, delay = response
-            slower = Response(constant * 1.01 + 0.01, delay)
-            rows.append((slower(load) - response(load)) / (slower.time_constant - constant))
-            rows.append((Response(constant, delay + 0.01)(load) - response(load)) / 0.01)
+            longer = 0.01 * (1 + response.time_constant)
+            slower = response._replace(time_constant=response.time_constant + longer)
+            later = response._replace(delay=response.delay + 0.01)
+            rows += [(slower(load) - response(load)) / longer, (later(load) - response(load)) / 0.01]
         return np.array(rows).reshape(len(rows), drivers.shape[1])
 
     def whitened(self, sample: Sample, columns: Array) -> tuple[Array, Array]:
@@ -102,7 +117,9 @@ class Model:
 
 
 def _convolved(values: Array, taps: Array) -> Array:
-    return np.array([np.convolve(row, taps, "valid") for row in values])
+    """All the rows in one call; where one runs into the next is cut off."""
+    joined = np.convolve(values.ravel(), taps)[: values.size]
+    return joined.reshape(values.shape)[:, len(taps) - 1 :]
 
 
 def _without(columns: Array, others: Array) -> Array:
@@ -112,9 +129,11 @@ def _without(columns: Array, others: Array) -> Array:
 def inverse(gram: Array) -> Array:
     """A pseudo-inverse that does not depend on the columns' units."""
     scale = np.sqrt(np.maximum(np.diagonal(gram), 0))
-    scale = np.where(scale > 0, scale, np.inf)
-    scales = np.outer(scale, scale)
-    return np.asarray(np.linalg.pinv(gram / scales, _TINY, hermitian=True) / scales)
+    scale = np.where(scale > 1e-100, scale, np.inf)
+    sizes, directions = np.linalg.eigh(gram / scale / scale[:, None])
+    seen = sizes > _TINY * len(sizes)
+    directions = directions[:, seen] / scale[:, None]
+    return np.asarray(directions / sizes[seen] @ directions.T)
 
 
 def regress(columns: Array, targets: Array) -> Array:
@@ -170,14 +189,15 @@ def _polish(model: Model, samples: list[Sample], index: int) -> Model:
     scale = max(float(np.linalg.norm(_solve(model, samples)[1])), np.finfo(float).tiny)
 
     def response_at(point: Array) -> Response:
-        return Response(float(np.expm1(point[0])), float(point[1]))
+        return Response(float(np.expm1(point[0])), float(point[1]), float(point[2]))
 
     def residuals(point: Array) -> Array:
         return _solve(_with(model, index, response_at(point)), samples)[1] / scale
 
-    low, high = np.array([0.01, _EARLIEST]), np.array([np.log1p(longest.time_constant), longest.delay + 1])
-    first = np.clip([np.log1p(max(start.time_constant, 0.1)), start.delay + 0.01], low, high)
-    best = optimize.least_squares(residuals, first, bounds=(low, high), ftol=1e-5, xtol=1e-5, gtol=1e-7, max_nfev=15)
+    low = np.array([0.01, _EARLIEST, -_MOST_BLUR])
+    high = np.array([np.log1p(longest.time_constant), longest.delay + 1, _MOST_BLUR])
+    first = np.clip([np.log1p(max(start.time_constant, 0.1)), start.delay + 0.01, start.blur], low, high)
+    best = optimize.least_squares(residuals, first, bounds=(low, high), ftol=1e-4, xtol=1e-4, gtol=1e-7, max_nfev=15)
     return _with(model, index, response_at(best.x)) if 2 * best.cost < 1 else model
 
 
@@ -198,7 +218,8 @@ def _scan(model: Model, samples: list[Sample], together: bool) -> list[tuple[flo
         targets.append((fft.rfft(spread, size), size))
     best = [(-np.inf, Response())] * (1 if together else count)
     for constant in [0.0, *2.0 ** np.arange(-1, np.log2(longest.time_constant))]:
-        trial = replace(model, responses=(Response(constant),), owner=np.zeros(count, int))
+        undelayed = Response(constant, -Response(constant).shift)
+        trial = replace(model, responses=(undelayed,), owner=np.zeros(count, int))
         gram, products = np.zeros((count, count)), np.zeros((count, delays))
         for sample, (target, size) in zip(samples, targets, strict=True):
             columns, rows = trial.whitened(sample, trial.filtered(sample.centred))
@@ -210,17 +231,23 @@ def _scan(model: Model, samples: list[Sample], together: bool) -> list[tuple[flo
             gains = np.sum(products * (inverse(gram) @ products), axis=0, keepdims=True)
         else:
             gains = products**2 / np.maximum(np.diagonal(gram), np.finfo(float).tiny)[:, None] - present[:, None]
-        found = [(float(row.max()), Response(constant, float(row.argmax()))) for row in gains]
+        found = [(float(row.max()), Response(constant, undelayed.delay + int(row.argmax()))) for row in gains]
         best = [max(pair, key=lambda entry: entry[0]) for pair in zip(best, found, strict=True)]
     return best
 
 
 def refine(model: Model, samples: list[Sample]) -> tuple[Model, float]:
     """Fit a model again from where it stands, with the same responses for the same drivers."""
-    for index, response in enumerate(model.responses):
-        if response != Response():
-            model = _polish(model, samples, index)
-    return _settle(model, samples)
+    noise = np.inf
+    for _ in range(_MOST_ROUNDS):
+        before = model
+        for index, response in enumerate(model.responses):
+            if response != Response():
+                model = _polish(model, samples, index)
+        model, noise = _settle(model, samples, 1)
+        if np.abs(model.whitener - before.whitener).max() < 0.03:
+            break
+    return model, noise
 
 
 def _give_own_responses(model: Model, noise: float, samples: list[Sample], rows: int) -> Model:
@@ -232,7 +259,7 @@ def _give_own_responses(model: Model, noise: float, samples: list[Sample], rows:
             break
         owner = np.where(np.arange(len(model.owner)) == driver, len(model.responses), model.owner)
         trial = replace(model, responses=(*model.responses, found[driver][1]), owner=owner)
-        trial, left = refine(refine(trial, samples)[0], samples)
+        trial, left = refine(trial, samples)
         if noise - left < needed:
             break
         model, noise = trial, left
@@ -240,26 +267,27 @@ def _give_own_responses(model: Model, noise: float, samples: list[Sample], rows:
 
 
 def fit_model(samples: list[Sample], lagged: bool = True) -> Model:
-    """A response is kept only where the data clearly needs it, or the search would make chance look significant."""
+    """A response is kept only where the data clearly needs it, since searching for one weakens every test."""
     count, rows = len(samples[0].drivers), sum(len(sample.rows) for sample in samples)
     order = int(np.clip(rows // len(samples) // _ROWS_PER_NOISE_TERM, 2, _MOST_NOISE_TERMS))
     # Starting from differences keeps a common drift from passing for an effect.
     differences = np.append([1.0, -1.0], np.zeros(order - 1))
-    model, noise = _settle(Model((Response(),), np.zeros(count, int), differences, np.zeros(count)), samples, 3)
+    trials = _UNLIKE_TIME_CONSTANTS * int(longest_response(samples).delay + 1)
+    model = Model((Response(),), np.zeros(count, int), differences, np.zeros(count), trials=trials)
+    model, noise = _settle(model, samples, 3)
     if not lagged:
         return model
     threshold = (special.chdtri(count, _FALSE_RESPONSE) - count + 1) / rows
-    trial = _with(model, 0, _scan(model, samples, together=True)[0][1])
-    trial, left = _settle(_polish(trial, samples, 0), samples)
+    trial, left = _settle(_with(model, 0, _scan(model, samples, together=True)[0][1]), samples, 1)
     if noise - left > threshold / 3:
         # With the noise known better, the scan may find a better start.
-        other = _with(trial, 0, _scan(trial, samples, together=True)[0][1])
-        other = _settle(_polish(other, samples, 0), samples)[0]
-        trial, left = min(refine(trial, samples), _settle(other, samples, 0), key=lambda fit: fit[1])
+        other = _settle(_with(trial, 0, _scan(trial, samples, together=True)[0][1]), samples, 1)
+        trial = min((trial, left), other, key=lambda fit: fit[1])[0]
+        trial, left = _settle(_polish(trial, samples, 0), samples)
     if noise - left > threshold:
         model, noise = trial, left
     model = _give_own_responses(model, noise, samples, rows)
-    skipped = int(np.ceil(max(0, *(response.delay for response in model.responses))))
+    skipped = int(np.ceil(max(0, *(response.shift for response in model.responses))))
     if all(response == Response() for response in model.responses):
         return model
     return refine(replace(model, skipped=skipped), samples)[0]
