@@ -4,7 +4,6 @@ One store is made, and ever more of its nodes are analysed, each time in a proce
 """
 
 import argparse
-import sys
 import tempfile
 from pathlib import Path
 
@@ -61,11 +60,9 @@ def main():
         for nodes in sorted({max(options.nodes // part, 1) for part in (8, 4, 2, 1)}):
             result = harness.run_child(__file__, "--child", folder, "--nodes", nodes, "--repeats", options.repeats)
             harness.require_agreement({"the truth": {"answer": EFFECTS}, "hpcperf": result}, tolerance=0.02)
-            readings, seconds = nodes * ROWS * (DRIVERS + 1), result["best"]
-            print(
-                f"| {nodes:,} | {readings:,} | {seconds:.1f} | {1000 * seconds / nodes:.0f} | {result['megabytes']:,.0f} |"
-            )
-            sys.stdout.flush()
+            readings, seconds, memory = nodes * ROWS * (DRIVERS + 1), result["best"], result["megabytes"]
+            each = 1000 * seconds / nodes
+            print(f"| {nodes:,} | {readings:,} | {seconds:.1f} | {each:.0f} | {memory:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -48,6 +48,13 @@ def test_planted_drivers_are_found_with_their_effects(ingest, random, rows, time
     assert table.loc["mem_bw", "unit"] == "degC/(GB/s)"
 
 
+def test_gaps_jitter_and_a_slower_driver_leave_the_effects(ingest, random):
+    data = worlds.planted(random, "n", 2000, others=1).drop(index=[*range(300, 360), *range(900, 1200), 1500])
+    data["time"] += pd.to_timedelta(random.integers(-300, 300, len(data)), "ms")
+    slower = data[["time", "node", "aux0"]][::12]
+    require_planted(by_driver(hpcperf.correlate(ingest(data.drop(columns="aux0"), slower), "cpu_temp")))
+
+
 def test_each_driver_can_have_its_own_delay(ingest, random):
     fast, slow = (worlds.autoregressive(random, 1500, 0.8) for _ in range(2))
     y = 2 * fast + 3 * worlds.lagged(slow, 6, 40) + 0.2 * random.normal(size=1500)

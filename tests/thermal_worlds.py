@@ -102,7 +102,7 @@ def busy_node(random, node, number, rows=1000, offset=0.0):
 
 
 def phased_node(random, node, seconds=600, longest=12.0):
-    """One rank that goes through the phases, read each second, with idle time around it. Gives readings and intervals."""
+    """One rank goes through the phases, with idle time around it. Gives each second's readings, and the intervals."""
     fine, margin = 20, 150
     watts, spans, now = np.full((seconds + 2 * margin) * fine, IDLE_WATTS), [], margin * fine
     while now < (margin + seconds - longest) * fine:

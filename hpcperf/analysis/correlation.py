@@ -132,12 +132,13 @@ def _lag_result(study: Study, findings: Findings) -> Result:
 
 
 def _method(study: Study) -> str:
-    places = len(study.by_place())
+    count = len(study.by_place())
+    places = f", at {count:,} places" if count > 1 else ""
     return (
-        f"Target: {study.target.name}, every {format_duration(study.step)}, at {places:,} place{'s' if places > 1 else ''}. "
-        "An effect is its settled change for one unit of a driver with the others held fixed, with a 95 % interval; p is "
-        f"the effect's, and p_r that of r_within. Both allow for autocorrelation. Significant means a false-discovery q "
-        f"of {FALSE_DISCOVERY_RATE} or less."
+        f"Target: {study.target.name}, every {format_duration(study.step)}{places}. An effect is its settled change "
+        "for one unit of a driver with the others held fixed, with a 95 % interval. p is the effect's, and p_r that of "
+        f"r_within; both allow for autocorrelation. Significant needs a false-discovery q of {FALSE_DISCOVERY_RATE} or "
+        "less."
     )
 
 
@@ -151,8 +152,8 @@ def pooled_result(scope: Scope, study: Study, are_named: bool) -> Result:
         details["fit"] = trial_result(study, trial)
         unit = f" {study.target.unit}".rstrip()
         notes.append(
-            f"Fitted without the last {100 * HELD_OUT:.0f} % of the time, the model misses it by {trial.error:.3g}{unit} "
-            f"(root mean square); the earlier mean misses it by {trial.error_of_mean:.3g}{unit}."
+            f"Fitted without the last {100 * HELD_OUT:.0f} % of the time, the model misses that part by "
+            f"{trial.error:.3g}{unit} (root mean square), and the earlier mean by {trial.error_of_mean:.3g}{unit}."
         )
         if trial.error < 1e-3 * trial.error_of_mean:
             notes.append(f"The drivers give {study.target.name} almost exactly. It may be worked out from them.")

@@ -87,7 +87,7 @@ def _is_copy(study: Study, driver: int, within: Array) -> bool:
 
 
 def _reference_phase(study: Study, drivers: list[int], pairs: Pairs) -> int | None:
-    """If the phases fill the time, the one to measure the others against: of the longer ones, the lowest in the target."""
+    """If the phases fill the time, the one to measure the rest against: of the long ones, that with the lowest r."""
     within = pooled(pairs.stretches, within=True)
     r, share = pearson(within), means(within)
     phases = [index for index in drivers if getattr(study.drivers[index], "phase", "")]

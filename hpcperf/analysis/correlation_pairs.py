@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from scipy import fft, optimize, special
@@ -130,7 +131,7 @@ def _describe(frame: Frame, ranker: Ranker, cuts: Array, reach: int, needed: flo
     parts = np.array(
         [
             moments_of(frame.drivers[:, low:high], frame.target[low:high], paired[:, low:high])
-            for low, high in zip(edges[:-1], edges[1:], strict=True)
+            for low, high in pairwise(edges)
         ]
     )
     # Bridged holes keep a slow series slow, as the test assumes. The lag curve does not count them.

@@ -53,8 +53,8 @@ def _warnings(study: Study, findings: Findings, kind: str, groups: Array, overal
     if not found:
         return []
     return [
-        f"Warning: the sign of the pooled correlation differs from that in the separate {kind}, for {'; '.join(found)}. "
-        f"The pooled r reflects how the {kind} differ, and not what goes on within them. {remedy}"
+        f"Warning: the sign of the pooled correlation differs from that in the separate {kind}, for "
+        f"{'; '.join(found)}. The pooled r reflects how the {kind} differ, and not what goes on within them. {remedy}"
     ]
 
 

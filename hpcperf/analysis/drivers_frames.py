@@ -27,8 +27,8 @@ Window = tuple[int, int]
 FEWEST_IN_STRETCH, FEWEST_ROWS = 8, 30
 #: Rows for each place: the step is lengthened to keep to the first, and a step that passes the second is refused.
 _WANTED_ROWS, _MOST_ROWS = 1 << 17, 1 << 20
-#: A gap of this many steps ends a stretch.
-_LONG_GAP = 100
+#: A gap of this many steps ends a stretch; and a hole of this many in a driver leaves a trace after it.
+_LONG_GAP, _LONG_HOLE = 100, 5
 #: Readings that are this share of a step apart, or more, are no denser than the cells.
 _SPARSE = 0.75
 _ROWS_PER_TASK, _PLACES_PER_TASK = 1 << 17, 32
@@ -135,7 +135,7 @@ def choose_step(scope: Scope, name: str, coverages: list[Coverage], asked: int |
 
 
 def stretches_of(place: Place, coverage: Coverage, step: int, cuts: list[int]) -> list[Stretch]:
-    """Cells have an instant reading at their middle, or else are the intervals of the readings. `cuts` end stretches."""
+    """Cells have an instant reading at their middle, or else are the readings' intervals. `cuts` end stretches."""
     is_centred = _is_instant(place.target.signals[0]) and coverage.step > _SPARSE * step
     stretches = []
     for low, high in joined(coverage.windows, _LONG_GAP * step):
@@ -159,7 +159,7 @@ def _integrals(curve: Curve, starts: Array, ends: Array) -> Array:
 
 
 def _at_stamps(curve: Curve, times: Array) -> Array | None:
-    """The readings themselves, if their stamps are exactly these times, as they are for most of a collector's series."""
+    """The readings themselves, if their stamps are exactly these times, as those of one collector often are."""
     edges, left, right = curve
     rows = slice(first := int(np.searchsorted(edges, times[0])), first + len(times))
     if not np.array_equal(edges[rows], times):
@@ -250,15 +250,25 @@ class Frame:
         return np.asarray(~np.isnan(self.drivers) & ~np.isnan(self.target))
 
     def sample(self, drivers: list[int], needed: float = 0.0) -> Sample | None:
-        """The rows at which all these drivers are known. One with less than the `needed` share of them is held level."""
+        """The rows at which all these drivers are known. One with under the `needed` share of them is held level."""
         paired, known = self.paired[drivers], ~np.isnan(self.target)
         present = paired.sum(axis=1) > needed * known.sum()
-        rows = np.flatnonzero(known & paired[present].all(axis=0))
+        rows = _clear_of_holes(known, ~np.isnan(self.drivers[drivers][present]).any(axis=0))
         if len(rows) < FEWEST_IN_STRETCH or not present.any():
             return None
         values = np.array([filled(row) for row in self.drivers[drivers]])
         values[~(present & varies(values[:, rows]))] = 0
         return Sample(filled(self.target), values, rows)
+
+
+def _clear_of_holes(has_target: Array, has_drivers: Array) -> Array:
+    """The rows to fit. After a long hole the target still answers to what is not known, for about as long again."""
+    changes = np.flatnonzero(np.diff(has_drivers, prepend=True, append=True))
+    rows, is_clear = has_target & has_drivers, np.ones(len(has_target), bool)
+    for start, end in changes.reshape(-1, 2).tolist():
+        if end - start >= _LONG_HOLE:
+            is_clear[end : end + min(end - start, _LONG_GAP)] = False
+    return np.flatnonzero(rows & is_clear if 2 * np.sum(rows & is_clear) > rows.sum() else rows)
 
 
 def varies(values: Array) -> Array:

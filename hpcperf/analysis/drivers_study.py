@@ -177,7 +177,7 @@ def plan_study(
     scope: Scope, target: Variable, places: list[Place], series: list[Variable], selection: Selection, *,
     needs_all: bool, program: list[str] | None = None, within_runs: bool = False,
 ) -> Study:  # fmt: skip
-    """With `needs_all`, only time that all the series reach counts. `program` are measures of runs to add as drivers."""
+    """With `needs_all`, only time that all the series reach counts. `program` names runs' measures to add."""
     inputs = [[variable.at(place) for place in places] for variable in series]
     for variable, found in zip(series, inputs, strict=True) if needs_all else ():
         _require_overlap(target, variable, places, found)

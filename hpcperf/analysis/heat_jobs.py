@@ -91,9 +91,8 @@ def _model_node(start: Model | None, seconds: float, tenants: dict[str, Tenants]
     fit, jobs = fit_heat(frames, start), own.jobs
     model, sums = thermal_of(frames, fit, seconds), np.zeros((3, len(jobs.job)))
     for frame in frames:
-        # A cell across a job's start or end holds some of what came before or after it.
-        half = frame.stretch.step // 2
-        holder, rows = _rows_between(frame.stretch, jobs.start + half, jobs.end - half + 1)
+        # A cell near a job's start or end holds some of what came before or after it.
+        holder, rows = _rows_between(frame.stretch, jobs.start + frame.stretch.step, jobs.end - frame.stretch.step + 1)
         known = ~np.isnan(frame.drivers[POWER][rows])
         holder, rows = holder[known], rows[known]
         cores = jobs.cores[holder]

@@ -54,7 +54,7 @@ def _best_window(study: Study) -> Study:
 
 
 def _levels(study: Study, findings: Findings, fit: Fit, floor: Estimate) -> tuple[list[Estimate], int | None]:
-    """The target's level in each phase, above `floor`; or if that is unknown, above the lowest phase, which is given."""
+    """The target's level in each phase, above `floor`; with none, above the lowest phase, which is also given."""
     choice, total = findings.choice, pooled(findings.pairs.stretches)
     confused = {index for entry in choice.determined.items() for index in (entry[0], *entry[1])}
     if confused and choice.reference is not None:
@@ -92,8 +92,8 @@ def _gain_and_idle(scope: Scope, study: Study, run: Run) -> tuple[Estimate, Esti
     note_problems(scope, study, {f"the nodes of run {run.name}": model})
     scope.note(
         f"On the nodes of run {run.name}, {study.target.name} settles {model.gain.value:.3g} ± {model.gain.margin:.2g} "
-        f"higher for each {study.drivers[POWER].unit or 'unit'} of {study.drivers[POWER].name}, with a time constant of "
-        f"{model.time_constant:.3g} s and a delay of {model.delay:.3g} s."
+        f"higher for each {study.drivers[POWER].unit or 'unit'} of {study.drivers[POWER].name}, with a time "
+        f"constant of {model.time_constant:.3g} s and a delay of {model.delay:.3g} s."
     )
     levels, margins, _ = np.array(list(map_places(study, partial(_idle_at, tenants_of(scope, study))).values())).T
     idle = Estimate(float(levels.mean()), float(np.linalg.norm(margins) / len(margins)), np.nan)
@@ -155,8 +155,8 @@ def heat_of_phases(scope: Scope, sensors: Sensors, selection: Selection) -> tupl
             places.setdefault(run, []).append(place)
     if not places:
         raise HpcperfError(
-            f"No traced run overlaps {sensors.temperature.name} in time and place, so there are no phases to set against "
-            "it. A run with no wall clock needs --start TIME --replace, or `hpcperf align`."
+            f"No traced run overlaps {sensors.temperature.name} in time and place, so there are no phases to set "
+            "against it. A run with no wall clock needs --start TIME --replace, or `hpcperf align`."
         )
     if len(places) > _MOST_RUNS:
         raise HpcperfError(f"{len(places)} runs match, and the limit is {_MOST_RUNS}. Name one with --run.")

@@ -95,7 +95,7 @@ def note_problems(scope: Scope, study: Study, models: dict[str, Thermal]) -> Non
 
 
 def _levels(frames: list[Frame], fit: Fit | None) -> Array:
-    """The means of temperature, power and inlet in each of a few blocks of time. The power is as the heat follows it."""
+    """The means of temperature, lagged power and inlet in each of a few blocks of time."""
     pieces = []
     for frame in frames:
         power = fit.model.response_of(POWER)(filled(frame.drivers[POWER])) if fit else frame.drivers[POWER]

@@ -32,9 +32,11 @@ _TOO_HOT = (
     r"|(?:their|its) (?:power|load) explains|the (?:others|rest)))"
 )
 _COOLING = r"(?:the )?cooling(?: power| plant| load)?"
+_DEPENDS = r"(?:depend on|correlate with|vary with|follow)"
+_BY_KEY = r"(?: by (?P<key>[\w.]+))?"
 #: The first that matches counts.
 _FORMS = [
-    ("cooling", rf"how does {_COOLING} (?:depend on|follow|vary with) (?:the )?(?:it )?load(?: and (?:the )?temperature)?"),
+    ("cooling", rf"how does {_COOLING} {_DEPENDS} (?:the )?(?:it )?load(?: and (?:the )?temperature)?"),
     ("cooling", rf"{_WHICH} {_DRIVES} {_COOLING}"),
     ("heat", rf"(?:which|what) {_ROWS} {_HEATS} {_PART}{_MOST}"),
     ("heat", rf"(?:which|what) {_ROWS} (?:raises?|raised|increases?|increased) (?:the )?(?P<part>.+?){_MOST}"),
@@ -51,16 +53,16 @@ _FORMS = [
     ("correlate", rf"(?:what (?:makes|made)|why (?:is|was|are|were)) {_PART} (?:so )?hot"),
     ("correlate", rf"{_WHICH} {_DRIVES} (?P<target>.+?){_MOST}"),
     ("correlate", r"(?:what are |show (?:me )?|list |find )?(?:the )?(?:main )?drivers (?:of|for) (?P<target>.+)"),
-    ("correlate", r"what does (?P<target>.+?) (?:depend on|correlate with)"),
+    ("correlate", rf"what does (?P<target>.+?) {_DEPENDS}"),
     ("correlate", r"(?:how )?(?:much )?(?:does|do|did) (?P<drivers>.+?) (?:drive|affect|influence) (?P<target>.+)"),
     ("correlate", rf"(?:how )?(?:much )?(?:does|do|did) (?P<drivers>.+?) (?:heat|warm)(?: up)? {_PART}"),
-    ("correlate", r"(?:how )?(?:does|did) (?P<target>.+?) (?:depend on|correlate with|vary with) (?P<drivers>.+)"),
-    ("correlate", r"(?:is|was) (?P<target>.+?) (?:correlated with|associated with|related to|driven by) (?P<drivers>.+)"),
+    ("correlate", rf"(?:how )?(?:does|did) (?P<target>.+?) {_DEPENDS} (?P<drivers>.+)"),
+    ("correlate", r"(?:is|was) (?P<target>.+?) (?:(?:correlated|associated) with|related to) (?P<drivers>.+)"),
     ("correlate", r"correlate (?P<target>.+?) (?:with|and|against) (?P<drivers>.+)"),
     ("correlate", r"(?:what is )?(?:the )?correlation (?:between|of) (?P<target>.+?) (?:and|with) (?P<drivers>.+)"),
-    ("compare", r"compare (?P<runs>.+?)(?: by (?P<key>[\w.]+))?"),
-    ("compare", r"how (?:does|did) (?P<runs>.+? (?:compare (?:with|to)|differ from) .+?)(?: by (?P<key>[\w.]+))?"),
-    ("compare", r"(?:what changed|(?:what is |what's )?(?:the )?difference) between (?P<runs>.+?)(?: by (?P<key>[\w.]+))?"),
+    ("compare", rf"compare (?P<runs>.+?){_BY_KEY}"),
+    ("compare", rf"how (?:does|did) (?P<runs>.+? (?:compare (?:with|to)|differ from) .+?){_BY_KEY}"),
+    ("compare", rf"(?:what changed|(?:what is |what's )?(?:the )?difference) between (?P<runs>.+?){_BY_KEY}"),
 ]  # fmt: skip
 _QUALIFIER = re.compile(
     r" (?:(?:in|during|for|of) run (?P<run>\S+)|(?:on|of|for) (?P<kind>nodes? )?(?P<node>\S+)"
@@ -135,9 +137,9 @@ def _metric(catalog: Catalog, words: str) -> str:
     for candidate in (plain, re.sub(r" (use|usage|consumption|draw)$", "", plain)):
         if name := names.get(candidate):
             return name
-        if match := re.fullmatch(r"(?:(\w+) )?temp(?:erature)?(?: of the (\w+))?", candidate):
-            if (part := match[1] or match[2] or "node") in (*_WHOLE, *_PART_WORDS):
-                return _temperature(catalog, part)
+        match = re.fullmatch(r"(?:(\w+) )?temp(?:erature)?(?: of the (\w+))?", candidate)
+        if match and (part := match[1] or match[2] or "node") in (*_WHOLE, *_PART_WORDS):
+            return _temperature(catalog, part)
         if name := _OTHER_WORDS.get(candidate) or MEASURE_WORDS.get(candidate):
             return name
     return words

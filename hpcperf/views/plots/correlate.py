@@ -1,4 +1,4 @@
-"""The pictures of `correlate`: the drivers with their intervals, the lag curves, and the fit against the measurement."""
+"""The pictures of `correlate`: drivers with their intervals, lag curves, and the fit against the measurement."""
 
 from typing import Any
 
