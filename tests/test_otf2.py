@@ -1,5 +1,7 @@
 """What only OTF2 can express."""
 
+import random
+
 import dask.config
 import otf2
 import pandas as pd
@@ -48,6 +50,30 @@ def test_matched_receives_are_receives(tmp_path, ingest):
         out.mpi_imrecv(5, 9, 8)
     question = "SELECT count(*), sum(bytes) FROM messages WHERE kind = 'receive' GROUP BY sender"
     assert table(ingest(tmp_path / "a"), question) == {0: (2, 72)}
+
+
+@pytest.mark.parametrize("batch_rows", [3, 1000])
+def test_matched_receives_in_any_order_with_ids_used_again(tmp_path, ingest, batch_rows):
+    rng, probed, posted, expected = random.Random(0), {}, {}, {}
+    with otf2_archive(tmp_path / "a", 2) as archive:
+        world, out = communicator(archive, [0, 1]), archive.on(archive.mains[1])
+        for time in range(400):
+            step, message, request = rng.randrange(5), rng.randrange(4), rng.randrange(4)
+            if step < 2:
+                out.mpi_probe(time, 0, world, time, message)
+                probed[message] = time
+            elif step == 2:
+                out.mpi_imrecv_request(time, message, request)
+                posted[request] = probed.pop(message, None)
+            elif step == 3:
+                out.mpi_imrecv(time, request, time)
+                expected[time] = posted.pop(request, None)
+            else:
+                out.mpi_mrecv(time, message, time)
+                expected[time] = probed.pop(message, None)
+    with dask.config.set({"hpcperf.batch-rows": batch_rows}):
+        store = ingest(tmp_path / "a")
+    assert table(store, "SELECT bytes, tag FROM messages WHERE kind = 'receive'") == expected
 
 
 @pytest.mark.parametrize("batch_rows", [1, 1000])

@@ -13,13 +13,35 @@ _ENVELOPE = [raw.REF, raw.COMMUNICATOR, raw.TAG]
 _UNKNOWN_ENVELOPE = [0, MISSING, MISSING]
 
 
+class _Envelopes:
+    """Envelopes that wait under an id until they are taken, once. Ids are used again, and a batch may end between."""
+
+    def __init__(self) -> None:
+        self._ids, self._waiting = np.empty(0, np.int64), np.empty((0, len(_ENVELOPE)), np.int64)
+
+    def exchange(self, ids: Array, puts: Array, envelopes: Array) -> Array:
+        """For steps in order, of which some put their envelope and the others take one: what each of those gets."""
+        held = len(self._ids)
+        ids, envelopes = np.concatenate([self._ids, ids]), np.concatenate([self._waiting, envelopes])
+        puts = np.concatenate([np.ones(held, bool), puts])
+        order = np.argsort(ids, kind="stable")
+        earlier, later = order[:-1], order[1:]
+        same_id = ids[earlier] == ids[later]
+        taken = np.tile(_UNKNOWN_ENVELOPE, (len(ids), 1))
+        handed = same_id & puts[earlier]
+        taken[later[handed]] = envelopes[earlier[handed]]
+        left = puts.copy()
+        left[earlier[same_id]] = False
+        self._ids, self._waiting = ids[left], envelopes[left]
+        return taken[~puts]
+
+
 class LocationMessages:
     def __init__(self, part: Part, archive: Archive, location: int) -> None:
         self._part, self._archive, self._location = part, archive, location
         self._communicators: dict[int, Array] = {}
         #: The envelopes of matched messages that are not yet received, by message id and by request id.
-        self._probed: dict[int, list[int]] = {}
-        self._posted: dict[int, list[int]] = {}
+        self._probed, self._posted = _Envelopes(), _Envelopes()
 
     def add(self, rows: Array, placed: Columns) -> None:
         """Store the messages among a batch's events. `placed` holds each event's time, context and iteration."""
@@ -46,17 +68,19 @@ class LocationMessages:
 
     def _complete_matched_receives(self, rows: Array) -> None:
         """MPI_Mrecv's record has only a size. Make it a plain receive, with the envelope that its probe saw."""
-        for row in (rows[index] for index in np.flatnonzero(rows[:, raw.KIND] >= raw.PROBE)):
-            kind, key = row[raw.KIND], int(row[raw.REQUEST])
-            if kind == raw.PROBE:
-                self._probed[key] = row[_ENVELOPE].tolist()
-            elif kind == raw.MATCHED_POSTING:
-                self._posted[key] = self._probed.pop(int(row[raw.LENGTH]), _UNKNOWN_ENVELOPE)
-            elif kind == raw.POSTED_RECEIVE:
-                row[raw.KIND], row[_ENVELOPE] = raw.RECEIVE, self._posted.pop(key, _UNKNOWN_ENVELOPE)
-            else:
-                row[raw.KIND], row[_ENVELOPE] = raw.RECEIVE, self._probed.pop(key, _UNKNOWN_ENVELOPE)
-                row[raw.REQUEST] = raw.NO_REQUEST
+        steps = np.flatnonzero(rows[:, raw.KIND] >= raw.PROBE)
+        if not len(steps):
+            return
+        kind, request, envelopes = rows[steps, raw.KIND], rows[steps, raw.REQUEST], rows[np.ix_(steps, _ENVELOPE)]
+        probes, postings, posted = (kind == step for step in (raw.PROBE, raw.MATCHED_POSTING, raw.POSTED_RECEIVE))
+        message = np.where(postings, rows[steps, raw.LENGTH], request)
+        envelopes[~posted & ~probes] = self._probed.exchange(message[~posted], probes[~posted], envelopes[~posted])
+        by_request = postings | posted
+        envelopes[posted] = self._posted.exchange(request[by_request], postings[by_request], envelopes[by_request])
+        received = ~probes & ~postings
+        rows[steps[received], raw.KIND] = raw.RECEIVE
+        rows[np.ix_(steps[received], _ENVELOPE)] = envelopes[received]
+        rows[steps[kind == raw.MATCHED_RECEIVE], raw.REQUEST] = raw.NO_REQUEST
 
     def _peers(self, rows: Array) -> Array:
         peers, own_rank = np.full(len(rows), MISSING), self._part.locations[self._location].rank
