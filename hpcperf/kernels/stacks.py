@@ -9,6 +9,7 @@ ENTER, LEAVE, MARK = 0, 1, 2
 ANY_NAME = -1
 OPEN_ENDED = 2**63 - 1
 MAX_DEPTH = 10_000
+NESTS_TOO_DEEP = f"regions nest more than {MAX_DEPTH:,} deep, the limit. Is the file damaged?"
 
 # Columns of an event, and of a stack entry, which adds what follows from the entries below it.
 TIME, OPERATION, FRAME, END, ITERATION = 0, 1, 2, 3, 4

@@ -15,6 +15,7 @@ _SPACE = re.compile(r"\s*")
 _LONGEST_TOKEN = 64
 LONGEST_VALUE = 256 << 20
 CUT_OFF = "the JSON is cut off. Copy or export the file again."
+TOO_DEEP = "the JSON is nested too deeply, or has a number that is too long, for the limits of Python's parser."
 
 
 class JsonStream:
@@ -34,9 +35,10 @@ class JsonStream:
         return self._source.error(cause, place)
 
     def _read_more(self) -> bool:
-        if len(self._buffer) - self._at > LONGEST_VALUE:
+        held = len(self._buffer) - self._at
+        if held > LONGEST_VALUE:
             raise self.error(f"a JSON value is longer than the limit of {LONGEST_VALUE:,} characters.")
-        more = self._text.read(max(setting("batch-bytes"), len(self._buffer) - self._at))
+        more = self._text.read(max(setting("batch-bytes"), min(held, LONGEST_VALUE - held)))
         if more:
             self.line()
             self._characters_passed += self._at
@@ -73,7 +75,7 @@ class JsonStream:
                 self._at = problem.pos
                 raise self.error(CUT_OFF if is_cut else f"this is not valid JSON ({problem.msg}).") from None
             except (RecursionError, ValueError):
-                raise self.error("the JSON is nested too deeply, or has a number that is too long.") from None
+                raise self.error(TOO_DEEP) from None
             if end <= len(self._buffer) - _LONGEST_TOKEN or not self._read_more():
                 self._at = end
                 return value

@@ -1,8 +1,6 @@
 """What an import reads from: a file, plain or compressed, or a data frame."""
 
 import io
-import lzma
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TextIO
 import fsspec
 
 from hpcperf.model.errors import HpcperfError
+from hpcperf.readers.expansion import Decompressed
 from hpcperf.readers.options import Options
 
 if TYPE_CHECKING:
@@ -40,18 +39,16 @@ class Source:
         """The file's bytes, decompressed."""
         assert self.path is not None
         try:
-            with self.path.open("rb") as raw:
-                magic = raw.peek(8)
-                compression = next((name for start, name in _COMPRESSIONS.items() if magic.startswith(start)), None)
-                try:
-                    yield fsspec.compression.compr[compression](raw, mode="rb")
-                except (EOFError, zlib.error, lzma.LZMAError, OSError) as problem:
-                    if not compression or getattr(problem, "errno", None):
-                        raise
-                    cause = f"the {compression} data is cut off or damaged ({problem}). Copy the file again."
-                    raise self.error(cause, f"byte {raw.tell():,}") from None
+            raw = self.path.open("rb")
         except (FileNotFoundError, PermissionError) as problem:
             raise self.error(f"cannot be read: {problem.strerror}.") from None
+        with raw:
+            magic = raw.peek(8)
+            if name := next((name for start, name in _COMPRESSIONS.items() if magic.startswith(start)), None):
+                stream = fsspec.compression.compr[name](raw, mode="rb")
+                yield io.BufferedReader(Decompressed(stream, raw, name, self.error))
+            else:
+                yield raw
 
     def head(self) -> bytes:
         with self.open() as stream:

@@ -1,12 +1,14 @@
 """Which jobs held which nodes, when, and with how many cores."""
 
+from array import array
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from hpcperf.kernels.groups import expand_ranges
-from hpcperf.model.hostlists import expand_hosts
+from hpcperf.model.errors import HpcperfError
+from hpcperf.model.hostlists import MAX_HOSTS, expand_hosts
 from hpcperf.model.jobs import CPUS_BY_NODE
 from hpcperf.model.shapes import MISSING, NONE, Array, as_floats
 from hpcperf.model.times import SECOND
@@ -43,14 +45,8 @@ class Allocations:
         self.ran = (self.start != MISSING) & (self.end > self.start)
         #: Suspended or requeued: when in its window it used its nodes is not known.
         self.interrupted = self.ran & (elapsed + 2 < (self.end.astype(float) - self.start) / SECOND)
-        ids: dict[str, int] = {}
-        known: dict[str, int] = {}
-        lists = [[] if text == NONE else expand_hosts(text) for text in jobs.labels("nodelist")]
-        for host in dict.fromkeys(host for hosts in lists for host in hosts):
-            known[host] = ids.setdefault(names.canonical(host), len(ids))
-        self._ids, self.nodes = ids, list(ids)
-        sizes = np.array([len(hosts) for hosts in lists])
-        self._members = np.array([known[host] for hosts in lists for host in hosts], np.int32)
+        self._ids, self._members, sizes = _spell_out(jobs.labels("nodelist"), names)
+        self.nodes = list(self._ids)
         listed = jobs.values("nodelist") if "nodelist" in jobs.texts else np.zeros(len(jobs), np.int32)
         self._first, self.node_counts = (np.cumsum(sizes) - sizes)[listed], sizes[listed]
         job, member = expand_ranges(self._first, self.node_counts * self.ran)
@@ -60,7 +56,7 @@ class Allocations:
         self._held = Holding(
             job.astype(np.int32), self.start[job], self.end[job], np.where(cores > 0, cores, np.nan)
         ).take(order)
-        self._edges = np.searchsorted(self._members[member][order], np.arange(len(ids) + 1))
+        self._edges = np.searchsorted(self._members[member][order], np.arange(len(self.nodes) + 1))
 
     def on(self, nodes: Iterable[str]) -> Holding:
         """The jobs on any of the nodes, each once."""
@@ -78,6 +74,25 @@ class Allocations:
 
     def nodes_of(self, job: int) -> list[str]:
         return [self.nodes[node] for node in self._members[self._first[job] :][: self.node_counts[job]]]
+
+
+def _spell_out(nodelists: Iterable[str], names: NodeNames) -> tuple[dict[str, int], Array, Array]:
+    """An id for each node, the ids of every list's nodes one list after another, and the lists' lengths."""
+    ids: dict[str, int] = {}
+    known: dict[str, int] = {}
+    members, sizes = array("i"), []
+    for text in nodelists:
+        hosts = [] if text == NONE else expand_hosts(text)
+        for host in (host for host in hosts if host not in known):
+            known[host] = ids.setdefault(names.canonical(host), len(ids))
+        if len(ids) > MAX_HOSTS:
+            raise HpcperfError(
+                f"The jobs name more than {MAX_HOSTS:,} different nodes, the limit, up to {text[:60]!r}. "
+                "Take their log out with: hpcperf remove STORE --source PATH"
+            )
+        members.extend(map(known.__getitem__, hosts))
+        sizes.append(len(hosts))
+    return ids, np.array(members, np.int32), np.array(sizes)
 
 
 def _set_stated_cores(jobs: Records, job: Array, position: Array, node_counts: Array, cores: Array) -> None:

@@ -82,14 +82,20 @@ class Values:
         if dimension_of(unit) != "time":
             unit = self._presumed_unit(attribute.name)
         missing = is_missing(values)
-        scaled = np.where(missing, 0, values) * nanoseconds_per(unit)
+        values = np.where(missing, 0, values)
+        if float(np.abs(values).max(initial=0)) * nanoseconds_per(unit) >= 2.0**63:
+            cause = f"{attribute.name} holds a time of more than 292 years, the limit. Is its unit {unit}?"
+            raise self._part.source.error(cause, "top level")
+        scaled = values * nanoseconds_per(unit)
         return np.where(missing, MISSING, np.rint(scaled).astype(np.int64) if scaled.dtype.kind == "f" else scaled)
 
     def _presumed_unit(self, name: str) -> str:
         """Caliper's timer has given whole microseconds or fractional seconds, and early versions do not say which."""
         if name not in self._presumed:
             batches = (batch.numbers[name] for batch in self._source.reopened().batches() if name in batch.numbers)
-            unit = self._presumed[name] = "s" if any(np.nansum(as_floats(each) % 1) for each in batches) else "us"
+            unit = self._presumed[name] = (
+                "s" if any(np.nansum(np.abs(np.modf(as_floats(each))[0])) for each in batches) else "us"
+            )
             reason = f"as its values are {'not ' * (unit == 's')}whole numbers, durations take it to be in {unit}"
             self._part.note(
                 "assumed", f"{name} states no unit; {reason}. --column '{name}=duration[UNIT]' sets another"

@@ -12,9 +12,12 @@ import numpy as np
 import pandas as pd
 
 from hpcperf.kernels.json_events import NEEDS_MORE, next_member, skip_value, whole_elements
+from hpcperf.kernels.stacks import MAX_DEPTH, NESTS_TOO_DEEP
+from hpcperf.model.errors import HpcperfError
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import MISSING
 from hpcperf.readers.caliper.records import REGION_ATTRIBUTES, Attribute, Records, Stack
+from hpcperf.readers.json_stream import LONGEST_VALUE, TOO_DEEP
 from hpcperf.readers.source import Source
 
 
@@ -85,7 +88,10 @@ class JsonSplit:
                     )
                     at = stop
                     continue
-            if not (more := file.read(max(setting("batch-bytes") // 4, len(text) - at))):
+            if (held := len(text) - at) > LONGEST_VALUE:
+                cause = f"one value is longer than the limit of {LONGEST_VALUE >> 20} MiB."
+                raise self._source.error(cause, f"byte {offset + at:,}")
+            if not (more := file.read(max(setting("batch-bytes") // 4, min(held, LONGEST_VALUE - held)))):
                 cause = "the JSON is cut off. Copy the file again, or check that the run finished."
                 raise self._source.error(cause, f"byte {offset + len(text):,}")
             text, offset, at = text[at:] + more, offset + at, 0
@@ -98,7 +104,7 @@ class JsonSplit:
                 f"this is not valid JSON: {problem.msg}.", f"byte {offset + problem.pos:,}"
             ) from None
         except (ValueError, RecursionError):
-            raise self._source.error("this JSON holds a value too large to read.", f"byte {offset:,}") from None
+            raise self._source.error(TOO_DEEP, f"byte {offset:,}") from None
 
     def batches(self) -> Iterator[Records]:
         with self._source.open() as file:
@@ -124,6 +130,8 @@ class JsonSplit:
                     codes, values = pd.factorize(column)
                     stacks = [((name, str(v)),) if self._is_value[name] else self._chain(name, int(v)) for v in values]
                     records.extend(codes, stacks)
+        except HpcperfError:
+            raise
         except (ValueError, TypeError, IndexError, OverflowError):
             cause = "a row does not fit the columns, or refers to a node that is not there."
             raise self._source.error(cause, f"the rows from byte {offset:,}") from None
@@ -134,6 +142,8 @@ class JsonSplit:
         while node is not None:
             if node < 0 or len(pairs) > len(self._nodes):
                 raise IndexError(node)
+            if len(pairs) == MAX_DEPTH:
+                raise self._source.error(NESTS_TOO_DEEP, "top level")
             label, node = self._nodes[node]
             pairs.append(("region" if column == "path" else column, label))
         return tuple(reversed(pairs))

@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterator
 import numpy as np
 
 from hpcperf.kernels import caliper_lines as scan
+from hpcperf.kernels.stacks import MAX_DEPTH, NESTS_TOO_DEEP
 from hpcperf.kernels.text import distinct_fields, parse_floats, parse_hexadecimal, parse_scaled
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.settings import setting
@@ -97,7 +98,7 @@ class CaliStream:
             elif entries["__rec"] == ["globals"]:
                 self._describe_attributes(line)
                 names = (self._by_id[int(attribute)].name for attribute in entries.get("attr", []))
-                self.globals |= dict(pair for ref in entries.get("ref", []) for pair in self._chain(int(ref)))
+                self.globals |= dict(pair for ref in entries.get("ref", []) for pair in self._chain(int(ref), line))
                 self.globals |= dict(zip(names, entries.get("data", []), strict=True))
         except HpcperfError:
             raise
@@ -123,21 +124,25 @@ class CaliStream:
         waiting, self._undescribed = self._undescribed, []
         for node in waiting:
             try:
-                self._define_attribute(node)
+                self._define_attribute(node, line)
+            except HpcperfError:
+                raise
             except KeyError:
                 self._undescribed.append(node)
             except ValueError:
                 raise self._error(f"the properties of attribute {node}, up to here, are no number.", line) from None
 
-    def _chain(self, node: int | None) -> Stack:
-        pairs = []
+    def _chain(self, node: int | None, line: int) -> Stack:
+        pairs: list[tuple[str, str]] = []
         while node is not None:
+            if len(pairs) == MAX_DEPTH:  # which also ends a circle of parents
+                raise self._error(NESTS_TOO_DEEP, line)
             attribute, value, node = self._nodes[node]
             pairs.append((self._nodes[attribute][1], value))
         return tuple(reversed(pairs))
 
-    def _define_attribute(self, node: int) -> None:
-        described = dict(self._chain(node))
+    def _define_attribute(self, node: int, line: int) -> None:
+        described = dict(self._chain(node, line))
         name, properties = described[_BUILT_IN[_NAME]], int(described.get(_BUILT_IN[_PROPERTIES], 0))
         self._by_id[node] = self.attributes[name] = Attribute(
             name,
@@ -153,10 +158,17 @@ class CaliStream:
 
     def _stack(self, refs: bytes, line: int) -> Stack:
         if refs not in self._stacks:
+            pairs: list[tuple[str, str]] = []
             try:
-                self._stacks[refs] = tuple(pair for ref in refs.split(b"=") if ref for pair in self._chain(int(ref)))
+                for ref in filter(None, refs.split(b"=")):
+                    pairs += self._chain(int(ref), line)
+                    if len(pairs) > MAX_DEPTH:
+                        raise self._error(NESTS_TOO_DEEP, line)
+            except HpcperfError:
+                raise
             except (KeyError, ValueError):
                 raise self._error(_UNDEFINED_NODE, line) from None
+            self._stacks[refs] = tuple(pairs)
         return self._stacks[refs]
 
     def _records(self, data: Array, lines: Array, numbers: Array, starts: Array, stops: Array) -> Records:

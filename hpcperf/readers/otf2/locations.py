@@ -158,7 +158,9 @@ class _LocationReader:
     def _calling_context(self, ref: int) -> int:
         defined = self._archive.defined["CallingContext"]
         regions: list[Frame] = []
-        while ref in defined and len(regions) <= len(defined):
+        while ref in defined:
+            if len(regions) == stacks.MAX_DEPTH:  # which also ends a circle of parents
+                raise self._part.source.error(stacks.NESTS_TOO_DEEP, self._file)
             regions.append(self._frames.chains[self._frame(defined[ref]["region"])][-1])
             ref = defined[ref]["parent"]
         return self._part.tree.descend(ROOT, reversed(regions))

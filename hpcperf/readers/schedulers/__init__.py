@@ -12,7 +12,7 @@ from hpcperf.readers.source import Format, ReadTask, Source
 
 _GRID_ENGINE_RECORD = re.compile(rb"(?:[^:]*:){5}\d+:[^:]*:-?\d+:(?:\d+:){3}(?:[^:]*:){28}")
 _PBS_RECORD = re.compile(rb"\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;[A-Za-z];[^;]+;(?:$|[\w.]+=|[A-Za-z ]+[: ])")
-_SWF_RECORD = re.compile(rb"\s*\d+(?:\s+-?\d+\.?\d*){17}\s*$")
+_SWF_RECORD = re.compile(rb"\s*\d+(?:\s+-?\d++\.?\d*+){17}\s*$")
 _SWF_HEADER = re.compile(rb"(?m)^;\s*(?:Version|Computer|UnixStartTime|Max(?:Jobs|Records|Procs|Nodes))\s*:")
 
 

@@ -16,6 +16,7 @@ from hpcperf.readers.tables.lines import join_quoted_lines, open_lines
 
 #: A PBS record names every core of its job.
 LONGEST_LINE = 64 << 20
+_TOO_LONG = f"the line is longer than the limit of {LONGEST_LINE:,} characters. Is this a scheduler's log?"
 
 
 class Lines(NamedTuple):
@@ -24,6 +25,16 @@ class Lines(NamedTuple):
 
     def where(self, rows: Array) -> "Lines":
         return self if rows.all() else Lines(self.texts.filter(rows), self.numbers[rows])
+
+
+def first_lines(source: Source, most: int) -> list[str]:
+    lines: list[str] = []
+    with open_lines(source) as text:
+        while len(lines) < most and sum(map(len, lines)) < LONGEST_LINE and (line := text.readline(LONGEST_LINE)):
+            if len(line) == LONGEST_LINE:
+                raise source.error(_TOO_LONG, f"line {len(lines) + 1}")
+            lines.append(line.rstrip("\n"))
+    return lines
 
 
 def line_batches(source: Source, skipped: int = 0, characters: int = 0, quoted_cells: str = "") -> Iterator[Lines]:
@@ -36,8 +47,7 @@ def line_batches(source: Source, skipped: int = 0, characters: int = 0, quoted_c
         while block := text.read(characters or setting("batch-bytes")):
             rest = "" if block.endswith("\n") else text.readline(LONGEST_LINE)
             if len(rest) == LONGEST_LINE:
-                cause = f"the line is longer than the limit of {LONGEST_LINE:,} characters. Is this a scheduler's log?"
-                raise source.error(cause, f"line {first + block.count(chr(10))}")
+                raise source.error(_TOO_LONG, f"line {first + block.count(chr(10))}")
             block += rest
             if quoted_cells:
                 block = _with_quotes_closed(block, text, quoted_cells)

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import structs
 
 from hpcperf.model.errors import HpcperfError
-from hpcperf.model.hostlists import count_hosts
+from hpcperf.model.hostlists import LARGE_LIST, MAX_HOSTS, MAX_JOB_NODES, TooManyHosts, count_hosts, expand_hosts
 from hpcperf.model.jobs import ATTEMPT, MOMENTS, NUMBERS, TEXTS
 from hpcperf.model.metrics import Kind, Metric
 from hpcperf.model.shapes import MISSING, Array, Columns, Shape
@@ -50,16 +50,48 @@ class Records:
 def _host_count(text: str) -> float:
     try:
         return count_hosts(text) or np.nan
+    except TooManyHosts:
+        return np.inf
     except HpcperfError:
         return -1
 
 
 def host_counts(nodelists: Cells) -> Array:
-    """NaN for an empty list, and -1 for a text that is no host list."""
+    """NaN for an empty list, -1 for a text that is no host list, and infinity for one past the limit."""
     texts, codes = distinct(nodelists)
     counts, others = np.ones(len(texts)), ~matches(texts, r"^[\w.-]+$")
     counts[others] = [_host_count(text) for text in texts.filter(others).to_pylist()]
     return np.asarray(counts[codes])
+
+
+class HostBudget:
+    """Refuses a log whose host lists, each a few characters, could not be spelled out when a question needs them."""
+
+    #: Only large lists are spelled out here, and only this many names in all, so that real logs lose no time.
+    _MOST_SPELLED = MAX_HOSTS
+
+    def __init__(self, part: Part) -> None:
+        self._part, self._job_nodes, self._spelled = part, 0.0, 0
+        self._hosts: set[str] = set()
+
+    def spend(self, nodelists: Cells, counts: Array, lines: Array) -> None:
+        totals = self._job_nodes + np.cumsum(np.where(np.isfinite(counts) & (counts > 0), counts, 0))
+        self._job_nodes = totals.max(initial=self._job_nodes)
+        if self._job_nodes > MAX_JOB_NODES:
+            cause = f"its jobs' nodes add up to more than {MAX_JOB_NODES:,}, the limit. Import a shorter period."
+            raise self._part.source.error(cause, f"line {lines[np.argmax(totals > MAX_JOB_NODES)]}")
+        for row in np.flatnonzero(counts >= LARGE_LIST).tolist():
+            if self._spelled > self._MOST_SPELLED and np.isfinite(counts[row]):
+                continue
+            try:
+                hosts = expand_hosts(nodelists[row].as_py())
+            except TooManyHosts as problem:
+                raise self._part.source.error(f"{problem} Is the line damaged?", f"line {lines[row]}") from None
+            self._hosts.update(hosts)
+            self._spelled += len(hosts)
+            if len(self._hosts) > MAX_HOSTS:
+                cause = f"its jobs name more than {MAX_HOSTS:,} different nodes, the limit. Is the file damaged?"
+                raise self._part.source.error(cause, f"line {lines[row]}")
 
 
 def derive_times(part: Part, records: Records, kept: Array) -> None:

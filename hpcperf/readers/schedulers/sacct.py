@@ -13,7 +13,7 @@ from hpcperf.model.shapes import MISSING, Array, Columns
 from hpcperf.readers.part import Part
 from hpcperf.readers.schedulers import values
 from hpcperf.readers.schedulers.lines import Faults, first_at
-from hpcperf.readers.schedulers.records import Records, amount, host_counts, peak, serial, store
+from hpcperf.readers.schedulers.records import HostBudget, Records, amount, host_counts, peak, serial, store
 from hpcperf.readers.schedulers.sacct_fields import FIELDS, STATES, Holds, field_named
 from hpcperf.readers.schedulers.sacct_fixed import CUT
 from hpcperf.readers.schedulers.sacct_header import ZIP, is_json
@@ -90,6 +90,7 @@ class _Reader:
         if not {"JobID", "JobIDRaw"} & set(table.names):
             raise table.error("no column is the JobID, so jobs cannot be told from steps. Add it to sacct's --format.")
         self.faults = Faults(part, "Check that the header, or --header, is the --format list that sacct was given.")
+        self._host_budget = HostBudget(part)
         self._stamps = StampReader(part, table)
         numeric = [column for column, name in enumerate(table.names) if FIELDS.get(name) in _NUMERIC]
         self._added = dict(self._added_numbers())
@@ -123,7 +124,7 @@ class _Reader:
         records = Records(batch.lines, {"job": ids.job, "step": ids.step})
         self._add_texts(records, cells, ids)
         self._add_numbers(records, cells)
-        self._add_nodes(records, cells)
+        self._add_nodes(records, cells, ids)
         self._add_moments(records, cells, ids)
         self._add_from_steps(records, ids)
         if "state" in records.texts and not {"submit", "start"} & set(records.moments):
@@ -229,13 +230,15 @@ class _Reader:
             unknown = (records.numbers["cpu_time"] == 0) & (records.number("elapsed") > 0)
             records.numbers["cpu_time"] = np.where(unknown, np.nan, records.numbers["cpu_time"])
 
-    def _add_nodes(self, records: Records, cells: dict[str, Cells]) -> None:
+    def _add_nodes(self, records: Records, cells: dict[str, Cells], ids: Ids) -> None:
         if "NodeList" not in cells:
             return
         written = cells["NodeList"]
         unassigned = matches(written, r"^(?i:none( assigned)?|\(null\))$")
         nodelist = pc.if_else(unassigned, "", written)
         listed = host_counts(nodelist)
+        # A step's nodes are never spelled out, so it costs nothing unless its list is past the limit by itself.
+        self._host_budget.spend(nodelist, np.where(ids.are_steps & np.isfinite(listed), 0, listed), records.lines)
         self._note(listed < 0, "A NodeList is not a host list, and was read as missing")
         records.texts["nodelist"] = pc.if_else(listed < 0, "", nodelist)
         nodes = first_known(records.number("nodes"), np.where(listed < 0, np.nan, listed))

@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
-from itertools import islice
 
 import numpy as np
 
 from hpcperf.model.errors import nearest
 from hpcperf.readers.part import Part
-from hpcperf.readers.schedulers.lines import LONGEST_LINE, Lines, line_batches
+from hpcperf.readers.schedulers.lines import Lines, first_lines, line_batches
 from hpcperf.readers.schedulers.sacct_delimited import Delimited
 from hpcperf.readers.schedulers.sacct_fields import FIELDS, field_named
 from hpcperf.readers.schedulers.sacct_fixed import Fixed
@@ -23,7 +21,6 @@ from hpcperf.readers.schedulers.sacct_header import (
 )
 from hpcperf.readers.source import Source
 from hpcperf.readers.tables.cells import matches, tidy
-from hpcperf.readers.tables.lines import open_lines
 from hpcperf.readers.tables.table import Batch, Request, Table
 
 SPREADSHEET_DELIMITERS = (",", ";", "\t")
@@ -33,9 +30,7 @@ _DECORATION = r'^[-=+_|,;:"\s]*$|^\x{feff}?"?#|^```'
 
 def open_text(part: Part) -> Table:
     source = part.source
-    with open_lines(source) as text:
-        read_line = partial(text.readline, LONGEST_LINE)
-        lines = [line.rstrip("\n") for line in islice(iter(read_line, ""), 2 * TITLE_LINES)]
+    lines = first_lines(source, 2 * TITLE_LINES)
     header = find_header(lines)
     rule = ""
     layout: Fixed | Delimited

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from hpcperf.model.errors import listing
 from hpcperf.model.settings import setting
+from hpcperf.readers.expansion import TOO_EXPANDED, expands_too_much
 from hpcperf.readers.part import Part
 from hpcperf.readers.source import Source
 from hpcperf.readers.tables.cells import Cells, tidy
@@ -48,6 +49,10 @@ def _open_parquet(source: Source) -> Iterator[Any]:
 def open_parquet(part: Part) -> Table:
     with _open_parquet(part.source) as file:
         fields = list(file.schema_arrow)
+        for group in map(file.metadata.row_group, range(file.num_row_groups)):
+            columns = [group.column(index) for index in range(group.num_columns)]
+            if any(expands_too_much(one.total_compressed_size, one.total_uncompressed_size) for one in columns):
+                raise part.source.error(TOO_EXPANDED)
     nested = [field.name for field in fields if pa.types.is_nested(field.type)]
     part.note("dropped", "Columns of lists or records were left out", len(nested), listing(nested))
     kept = [index for index, field in enumerate(fields) if field.name not in nested]

@@ -8,18 +8,21 @@ from contextlib import contextmanager
 from decimal import Decimal
 from itertools import islice
 from typing import Any
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import pyarrow as pa
 
 from hpcperf.model.errors import HpcperfError, listing
+from hpcperf.readers.expansion import TOO_EXPANDED, expands_too_much
 from hpcperf.readers.part import Part
 from hpcperf.readers.source import Source
 from hpcperf.readers.tables.heading import HEAD_LINES, Heading, Row, find_heading, trimmed
 from hpcperf.readers.tables.table import SAMPLE_ROWS, Batch, Request, Table
 
 _ROWS_IN_A_SHEET = 1 << 32
+#: Excel's own limit. openpyxl gives every row up to the last, however many are absent.
+_MOST_ROWS = 1 << 20
 
 
 @contextmanager
@@ -28,6 +31,10 @@ def _open(source: Source) -> Iterator[Any]:
 
     with source.open() as stream:
         try:
+            # zipfile gives no more of a member than the size that it states.
+            members = ZipFile(stream).infolist()
+            if expands_too_much(sum(m.compress_size for m in members), sum(m.file_size for m in members)):
+                raise source.error(TOO_EXPANDED)
             with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which hold no values
                 book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
             yield book
@@ -54,13 +61,16 @@ def _text(cell: Any) -> str:
     return f"{int(number)}{unit}" if number == number.to_integral_value() else f"{number:f}e0{unit}"
 
 
-def _rows(sheet: Any) -> Iterator[Row]:
+def _rows(source: Source, sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # some writers state them wrongly
-    return ([_text(cell) for cell in row] for row in sheet.iter_rows())
+    for number, row in enumerate(sheet.iter_rows()):
+        if number == _MOST_ROWS:
+            raise source.error(f"it has more than the limit of {_MOST_ROWS:,} rows.", f"sheet {sheet.title!r}")
+        yield [_text(cell) for cell in row]
 
 
 def _heading(part: Part, sheet: Any) -> Heading | None:
-    rows = list(islice(_rows(sheet), HEAD_LINES))
+    rows = list(islice(_rows(part.source, sheet), HEAD_LINES))
     width = max(map(len, rows), default=0)
     heading = find_heading([row + [""] * (width - len(row)) for row in rows], part.options) if width else None
     if heading and part.options.header and (used := max(len(trimmed(row)) for row in rows)) > len(heading.names):
@@ -93,8 +103,9 @@ def open_workbook(part: Part) -> Table:
     def read(request: Request) -> Iterator[Batch]:
         with _open(part.source) as book:
             for index, first_row in sheets.items():
-                rows = enumerate(islice(_rows(book.worksheets[index]), first_row, None), first_row + 1)
-                while numbered := list(islice(rows, SAMPLE_ROWS if request.survey else 8 * SAMPLE_ROWS)):
+                rows = enumerate(islice(_rows(part.source, book.worksheets[index]), first_row, None), first_row + 1)
+                present = ((number, row) for number, row in rows if row)
+                while numbered := list(islice(present, SAMPLE_ROWS if request.survey else 8 * SAMPLE_ROWS)):
                     cells = [(row + [""] * width)[:width] + [titles[index]] * len(sheet_column) for _, row in numbered]
                     lines = np.array([index * _ROWS_IN_A_SHEET + number for number, _ in numbered])
                     yield Batch([pa.array(column, pa.string()) for column in zip(*cells, strict=True)], lines, [])

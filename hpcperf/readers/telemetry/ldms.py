@@ -15,6 +15,7 @@ from hpcperf.readers.tables.groups import Key
 from hpcperf.readers.telemetry import companions
 from hpcperf.readers.telemetry.channels import Channels, Reading, TrackIndex
 from hpcperf.readers.telemetry.lines import (
+    LONGEST_LINE,
     NUMBER,
     Faults,
     Lines,
@@ -76,7 +77,7 @@ def _separate_header(part: Part, source: Source) -> str:
     assert source.path
     if not part.options.header and (path := companions.ldms_header(source.path)):
         with Source(str(path), path).open_text() as text:
-            return text.readline().strip()
+            return text.readline(LONGEST_LINE).strip()
     return ",".join(part.options.header)
 
 

@@ -84,7 +84,9 @@ def read_lines(source: Source, faults: Faults, separator: str = "") -> Iterator[
             recent = (recent + lines.texts[-_RECENT_LINES:].to_pylist())[-_RECENT_LINES:]
             if not block.endswith("\n"):
                 if text.read(1):
-                    raise source.error(f"the line is longer than {LONGEST_LINE:,} characters.", f"line {first - 1}")
+                    raise source.error(
+                        f"the line is longer than the limit of {LONGEST_LINE:,} characters.", f"line {first - 1}"
+                    )
                 if separator and recent[-1] and _is_cut(recent, separator):
                     lines = faults.keep(lines, lines.numbers < first - 1, "it is cut off")
             lines = lines.where(to_numpy(pc.binary_length(lines.texts)) > 0)

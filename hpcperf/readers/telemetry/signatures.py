@@ -30,7 +30,8 @@ _TURBOSTAT_COLUMN = r"Time_Of_Day_Seconds|(?:Avg|Bzy|TSC)_MHz|Busy%|(?:Pkg|Cor|R
 TURBOSTAT_HEADER = rf"^[ \t]*(?:[\w%.+-]+[ \t]+)*(?:{_TURBOSTAT_COLUMN})(?:[ \t]+[\w%.+-]+)*[ \t\r]*$"
 # A table that someone made of turbostat's output has a time column of its own.
 _OTHER_TIME = r"(?![^\n]*\b(?i:t|ts|time(_?stamp|_[mun]?s)?|date(time)?|epoch|elapsed|seconds)\b)"
-TURBOSTAT = re.compile(rf"^turbostat (version|v\d)|^{_OTHER_TIME}{TURBOSTAT_HEADER}", re.MULTILINE)
+_ONLY_NAMES = r"(?=[\w%.+\- \t\r]*+$)"  # which spares the header's pattern trying every name of another line
+TURBOSTAT = re.compile(rf"^turbostat (version|v\d)|^{_ONLY_NAMES}{_OTHER_TIME}{TURBOSTAT_HEADER}", re.MULTILINE)
 
 _STATUS = r"(?:ok|ns|[lu]?(?:nc|cr|nr))"
 IPMI = re.compile(
@@ -38,7 +39,7 @@ IPMI = re.compile(
     rf" (?:-?[\d.]+ [^|\n]+|0x\w\w|no reading|disabled|Not Readable) *\| {_STATUS}[ \r]*$"  # sdr
     rf"| [0-9A-F]{{2}}h \| {_STATUS} +\|"  # sdr elist
     r"| \S+ +\| (?:degrees [CF]|Watts|Volts|RPM|Amps|discrete) *(?:\|[^|\n]*){7}$"  # sensor
-    r")|^\s*Instantaneous power reading:",
+    r")|^[ \t]*Instantaneous power reading:",
     re.MULTILINE,
 )
 

@@ -73,7 +73,7 @@ class EventStream:
         rest = self._data[self._at :]
         if len(rest) > MAX_VALUE_BYTES:
             raise self._error(f"one value is longer than the limit of {MAX_VALUE_BYTES >> 20} MiB.", self._at)
-        more = self._file.read(max(self._size, len(rest), 4096 * (not self._offset)))
+        more = self._file.read(max(self._size, min(len(rest), MAX_VALUE_BYTES - len(rest)), 4096 * (not self._offset)))
         self._data = np.concatenate([rest, np.frombuffer(more, np.uint8)])
         self._offset, self._at = self._offset + self._at, 0
         return bool(more)
