@@ -47,6 +47,8 @@ def import_part(read: ReadTask, source: Source, index: int, options: Options, wo
         info = _write(part, index, folder)
         sync_tree(folder)
         return Written(info, part.names_seen, part.rules_used)
+    except HpcperfError as problem:
+        return HpcperfError(str(problem))  # without the error behind it, which may hold the file's text or not pickle
     except Exception as problem:
         return problem
     finally:

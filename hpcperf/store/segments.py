@@ -97,7 +97,12 @@ def staging(root: Path) -> Iterator[Path]:
     try:
         with workspace(root / STAGING) as folder:
             sweep(folder)
-            yield folder
+            try:
+                yield folder
+            except FileNotFoundError:
+                if folder.exists():
+                    raise
+                raise HpcperfError(f"{folder} was deleted while it was in use; run the command again.") from None
     except OSError as problem:
         if problem.errno not in _REMEDIES:
             raise

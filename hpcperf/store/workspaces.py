@@ -22,6 +22,7 @@ ABANDONED_SECONDS = 24 * 3600
 #: A silent writer is not waited for longer than this.
 _TURN_SECONDS = 120
 _TURN = "turn"
+_ATTEMPTS = 100
 
 
 @cache
@@ -39,10 +40,13 @@ def workspace(parent: Path) -> Iterator[Path]:
     folder = parent / f"{_host()}-{os.getpid()}-{uuid.uuid4().hex[:12]}"
     finished = threading.Event()
     try:
-        while not folder.is_dir():
+        for _ in range(_ATTEMPTS):
             # Another writer may tidy the parents away at any moment.
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError, FileExistsError):
                 folder.mkdir(parents=True)
+                break
+        else:
+            folder.mkdir(parents=True)
         threading.Thread(target=_beat, args=(folder, finished), daemon=True).start()
         yield folder
     finally:
