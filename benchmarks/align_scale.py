@@ -7,6 +7,7 @@ import argparse
 import tempfile
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import harness
 import numpy as np
@@ -52,26 +53,14 @@ def fill(own_ranks, ranks, rounds, part):
 
 
 def prepare(folder, events, ranks):
-    from hpcperf.importer.parts import import_part
-    from hpcperf.parallel import run_all
-    from hpcperf.readers.options import Options
-    from hpcperf.readers.source import Source
-    from hpcperf.store.manifest import SourceInfo
-    from hpcperf.store.segments import commit, new_manifest, staging
+    import hpcperf
+    from hpcperf.readers.source import Format
 
-    rounds, manifest = events // EVENTS_PER_ROUND // ranks, new_manifest([])
-    each = max(min(RANKS_PER_PART, ranks // 8), 1)
-    with staging(folder) as staged:
-        tasks = [
-            partial(
-                import_part, partial(fill, range(first, min(first + each, ranks)), ranks, rounds), Source("made"), 0,
-                Options(), staged / "segment" / f"part-{first}",
-            )
-            for first in range(0, ranks, each)
-        ]  # fmt: skip
-        manifest.run, manifest.sources = "run", [SourceInfo("made", "", "", "otf2")]
-        manifest.parts = [written.info for written in run_all("import", tasks)]
-        commit(folder, staged / "segment", "made", manifest)
+    rounds, each = events // EVENTS_PER_ROUND // ranks, max(min(RANKS_PER_PART, ranks // 8), 1)
+    parts = [partial(fill, range(first, min(first + each, ranks)), ranks, rounds) for first in range(0, ranks, each)]
+    made = Format("made", lambda head: True, lambda source, options: parts)
+    with mock.patch("hpcperf.importer.inputs.recognise", lambda source: made):
+        hpcperf.ingest(folder, __file__, run="run")
 
 
 def matching(folder):

@@ -90,7 +90,7 @@ def test_violations_that_no_line_removes_are_counted(tmp_path, ingest):
     store = ingest(trace)
     result = hpcperf.align(store, apply=True)
     flights = flight_times(store)
-    assert 0 < np.sum(flights < 0)
+    assert np.sum(flights < 0) > 0
     assert f"With the best, {np.sum(flights < 0)} of {len(flights)} messages are received before" in result.notes[1]
     assert column(result, "error")[1] >= -flights.min() / 1e9
 

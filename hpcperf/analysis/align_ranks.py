@@ -8,7 +8,7 @@ import pandas as pd
 
 from hpcperf.analysis import clock_lines
 from hpcperf.analysis.clock_evidence import Evidence, Extents, Tally, Witness
-from hpcperf.analysis.clock_lines import Estimate, Lines
+from hpcperf.analysis.clock_lines import FAINT, PLAIN, SUGGESTED, Estimate, Lines
 from hpcperf.model.errors import listing
 from hpcperf.model.shapes import Array, Columns, concatenate
 from hpcperf.model.times import SECOND
@@ -67,12 +67,16 @@ def align_ranks(run: Run, corrected: Corrected) -> RankClocks | str:
 
 def _fit(exits: pd.DataFrame, bounds: Columns, span: Array) -> tuple[Estimate, Lines]:
     """Clocks are given a drift that their pairs do not show only if that does far better than offsets can."""
-    estimate = clock_lines.estimate_lines(exits, bounds, span)
-    lines = clock_lines.nearest_causal(estimate.lines, bounds, span, may_drift=False)
+    estimate = clock_lines.estimate_lines(exits, bounds, span, PLAIN)
+    if missed := clock_lines.shortfall(bounds, estimate.lines):
+        keener = clock_lines.estimate_lines(exits, bounds, span, FAINT)
+        estimate = keener if clock_lines.shortfall(bounds, keener.lines) < missed / 2 else estimate
+    spare = float(exits["cost"].median()) / 4 if len(exits) else 0.0
+    lines = clock_lines.nearest_causal(estimate.lines, bounds, span, False, spare)
     if missed := clock_lines.shortfall(bounds, lines):
-        freer = clock_lines.estimate_lines(exits, bounds, span, must_drift=True)
+        freer = clock_lines.estimate_lines(exits, bounds, span, SUGGESTED)
         for may_drift in (False, True):
-            tilted = clock_lines.nearest_causal(freer.lines, bounds, span, may_drift)
+            tilted = clock_lines.nearest_causal(freer.lines, bounds, span, may_drift, spare)
             if (left := clock_lines.shortfall(bounds, tilted)) < missed / 2:
                 estimate, lines, missed = freer, tilted, left
             if not missed:
@@ -158,7 +162,9 @@ def _notes(run: Run, clocks: RankClocks, exits: pd.DataFrame, helps: bool) -> li
     if not helps:
         notes.append("No offsets and drifts remove most of that, so none is accepted. A clock may have been stepped.")
     elif clocks.after.both.violated:
-        notes.append(f"No linear correction removes all of that. With the best, {_violations(clocks.after)}.")
+        notes.append(
+            f"No linear correction was found that removes all of that. With the best, {_violations(clocks.after)}."
+        )
     elif not clocks.warps:
         notes.append("Its ranks' clocks agree within their errors, and need no correction.")
     else:

@@ -22,6 +22,10 @@ _FASTEST_DRIFT = 0.01
 _ROUNDING = 4
 _MOST_ROUNDS, _MICROSECOND = 30, 1000.0
 _PAIR = ["early", "late"]
+#: Which drifts the exits are taken to show: those that outgrow what a collective takes; any that is beyond chance; or
+#: even what two collectives suggest, for when no constant offsets will do.
+PLAIN, FAINT, SUGGESTED = range(3)
+_ENOUGH_PERIODS = 6
 
 
 class Lines(NamedTuple):
@@ -59,11 +63,10 @@ def simultaneous_exits(exits: Columns) -> pd.DataFrame:
     return pairs[pairs["early"] != pairs["late"]]
 
 
-def estimate_lines(exits: pd.DataFrame, bounds: Columns, span: Array, must_drift: bool = False) -> Estimate:
-    """`must_drift` is for when no constant offsets will do, so that two collectives are enough to show a drift."""
+def estimate_lines(exits: pd.DataFrame, bounds: Columns, span: Array, drifts: int) -> Estimate:
     messages = pd.DataFrame(take(bounds, np.flatnonzero(bounds["slot"] % 3 == MESSAGE)))
     still = Lines(np.zeros(len(span)), np.zeros(len(span)))
-    slopes = pd.concat([_exit_slopes(exits, span, must_drift), _message_slopes(messages, span, still)])
+    slopes = pd.concat([_exit_slopes(exits, span, drifts), _message_slopes(messages, span, still)])
     drifting, change_error = still, np.zeros(len(span))
     if slopes["is_shown"].any():
         rate, rate_error = _solve_network(slopes, len(span))
@@ -103,12 +106,13 @@ def _message_offsets(messages: pd.DataFrame, drifting: Lines) -> pd.DataFrame:
     return pairs[_PAIR].assign(value=value, error=np.maximum(np.abs(high - value), np.abs(value - low)) + 1)
 
 
-def _exit_slopes(exits: pd.DataFrame, span: Array, must_drift: bool) -> pd.DataFrame:
+def _exit_slopes(exits: pd.DataFrame, span: Array, drifts: int) -> pd.DataFrame:
     ordered = exits.sort_values(["gap", "late_at"])
     periods = ordered.groupby([*_PAIR, "period"])
     medians = ordered[periods.cumcount() == periods["gap"].transform("size") // 2]
-    slopes = _robust_slopes(medians.assign(doubt=medians["cost"]), span)
-    is_enough = slopes["points"] >= (2 if must_drift else 6)
+    is_sure = (medians.groupby(_PAIR)["gap"].transform("size") >= _ENOUGH_PERIODS) & (drifts != PLAIN)
+    slopes = _robust_slopes(medians.assign(doubt=medians["cost"].mask(is_sure, 0)), span)
+    is_enough = (slopes["points"] >= _ENOUGH_PERIODS) | (drifts == SUGGESTED)
     return slopes.assign(is_shown=is_enough & (slopes["value"].abs() > slopes["error"]))
 
 
@@ -194,8 +198,11 @@ def shortfall(bounds: Columns, lines: Lines) -> float:
     return float(np.maximum(lines.lead(bounds) - bounds["gap"], 0).sum())
 
 
-def nearest_causal(estimate: Lines, bounds: Columns, span: Array, may_drift: bool) -> Lines:
-    """The nearest lines that meet the bounds, or else that break them least. Bounds join as they are found broken."""
+def nearest_causal(estimate: Lines, bounds: Columns, span: Array, may_drift: bool, spare: float) -> Lines:
+    """The nearest lines that meet the bounds, or else that break them least. Bounds join as they are found broken.
+
+    A bound that was broken is cleared by `spare` where that is cheap, since others like it have not been seen yet.
+    """
     margin = _ROUNDING if may_drift or estimate.change.any() else 0
     lines, is_active = estimate, np.zeros(len(bounds["gap"]), bool)
     for _ in range(_MOST_ROUNDS):
@@ -207,22 +214,22 @@ def nearest_causal(estimate: Lines, bounds: Columns, span: Array, may_drift: boo
             groups, first = group_rows([bounds[side][broken], bounds["period"][broken] // 4], len(broken))
             is_active[broken[extreme_rows(groups, slack[broken], len(first), False)]] = True
         active = take(bounds, np.flatnonzero(is_active))
-        lines = _moved(estimate, active, margin, span * _FASTEST_DRIFT * may_drift)
+        lines = _moved(estimate, active, margin, spare, span * _FASTEST_DRIFT * may_drift)
     return lines
 
 
-def _moved(estimate: Lines, bounds: Columns, margin: int, most_change: Array) -> Lines:
+def _moved(estimate: Lines, bounds: Columns, margin: int, spare: float, most_change: Array) -> Lines:
     """A linear programme. Each rank can move later or earlier and tilt either way, and each bound can give way."""
     ranks, count = len(estimate.start), len(bounds["gap"])
     early, late = bounds["early"], bounds["late"]
     move = _indicators(late, ranks) - _indicators(early, ranks)
     tilt = _indicators(late, ranks, bounds["late_at"] - 0.5) - _indicators(early, ranks, bounds["early_at"] - 0.5)
-    limits = np.concatenate([np.full(2 * ranks, np.inf), most_change, most_change, np.full(count, np.inf)])
+    limits = np.concatenate([np.full(2 * ranks, np.inf), most_change, most_change, np.repeat([spare, np.inf], count)])
     limits[: 4 * ranks : ranks] = 0  # the first rank is the reference
     solved = linprog(
-        np.concatenate([np.ones(4 * ranks), np.full(count, 100.0 * ranks)]),
-        sparse.hstack([move, -move, tilt, -tilt, -sparse.eye_array(count)]),
-        (bounds["gap"] - estimate.lead(bounds) - margin) / _MICROSECOND,
+        np.concatenate([np.ones(4 * ranks), np.repeat([2.0, 100.0 * ranks], count)]),
+        sparse.hstack([move, -move, tilt, -tilt, -sparse.eye_array(count), -sparse.eye_array(count)]),
+        (bounds["gap"] - estimate.lead(bounds) - margin - spare) / _MICROSECOND,
         bounds=np.column_stack([np.zeros(len(limits)), limits / _MICROSECOND]),
     )
     if not solved.success:  # the violations that remain are counted and reported

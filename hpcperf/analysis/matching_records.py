@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -68,6 +69,7 @@ def stretches_of(run: Run) -> list[Stretch]:
     return stretches
 
 
+@cache
 def _flow_of(operation: str) -> int:
     return next((flow for flow, pattern in enumerate(_FLOWS) if re.fullmatch(pattern, operation)), OTHER)
 

@@ -61,7 +61,9 @@ def corrected_parts(parts: list[StoredPart], alignments: dict[str, Alignment]) -
     if not alignments:
         return parts
     sensors = _SensorClocks(parts, alignments.values())
-    corrected = [_with_run_clock(sensors.corrected(part), alignments) for part in parts]
+    runs = {run: _RunClock(alignment) for run, alignment in alignments.items()}
+    corrected = [sensors.corrected(part) for part in parts]
+    corrected = [runs[part.run].corrected(part) if part.run in runs else part for part in corrected]
     return _with_notes_counted_once(parts, corrected)
 
 
@@ -134,26 +136,34 @@ def moves_with_run(part: StoredPart, run: str, clock: Clock) -> bool:
     return part.joined_run is not None or not part.segment.manifest.stands_alone(part.info.source)
 
 
-def _with_run_clock(part: StoredPart, alignments: dict[str, Alignment]) -> StoredPart:
-    alignment = alignments.get(part.run or "")
-    if not alignment or not moves_with_run(part, alignment.run, alignment.clock):
-        return part
-    info, run = part.info, alignment.run
-    locations, series = dict(part.location_warps), dict(part.series_warps)
-    if alignment.ranks and not is_sensor(part):
-        by_rank = {rank: warp.moved(reading=-info.shift) for rank, warp in alignment.ranks}
-        locations = {track: by_rank[p.rank] for track, p in enumerate(info.locations) if p.rank in by_rank}
-        series = {track: locations[at] for track, at in enumerate(_recorders(info)) if at in locations}
-        largest = max(abs(ahead) for _, warp in alignment.ranks for ahead in warp.ahead) / SECOND
-        info = _noted(info, f"The ranks' clocks in run {run} were corrected by align, by up to {largest:.3g} s")
-    if alignment.anchor is not None:
-        locations = {t: locations.get(t, NO_WARP).moved(result=alignment.anchor) for t in range(len(info.locations))}
-        series = {t: series.get(t, NO_WARP).moved(result=alignment.anchor) for t in range(len(info.series))}
-        sensor = alignment.sensors[0]
-        start = format_stamp(sensor.warp.at(sensor.warp.times[0]))
-        info = _noted(info, f"Run {run} was put on the clock of {sensor.name} by align, and begins at {start}")
-        info = structs.replace(info, clock=Clock.UTC)
-    return replace(part, info=info, location_warps=locations, series_warps=series)
+class _RunClock:
+    def __init__(self, alignment: Alignment) -> None:
+        self._alignment, self._ranks = alignment, dict(alignment.ranks)
+        self._largest = max((abs(ahead) for warp in self._ranks.values() for ahead in warp.ahead), default=0) / SECOND
+
+    def corrected(self, part: StoredPart) -> StoredPart:
+        info, run, anchor = part.info, self._alignment.run, self._alignment.anchor
+        if not moves_with_run(part, run, self._alignment.clock):
+            return part
+        locations, series = part.location_warps, part.series_warps
+        if self._ranks and not is_sensor(part):
+            locations = {
+                track: self._ranks[place.rank].moved(reading=-info.shift)
+                for track, place in enumerate(info.locations)
+                if place.rank in self._ranks
+            }
+            series = {track: locations[at] for track, at in enumerate(_recorders(info)) if at in locations}
+            info = _noted(
+                info, f"The ranks' clocks in run {run} were corrected by align, by up to {self._largest:.3g} s"
+            )
+        if anchor is not None:
+            locations = {at: locations.get(at, NO_WARP).moved(result=anchor) for at in range(len(info.locations))}
+            series = {at: series.get(at, NO_WARP).moved(result=anchor) for at in range(len(info.series))}
+            sensor = self._alignment.sensors[0]
+            start = format_stamp(sensor.warp.at(sensor.warp.times[0]))
+            info = _noted(info, f"Run {run} was put on the clock of {sensor.name} by align, and begins at {start}")
+            info = structs.replace(info, clock=Clock.UTC)
+        return replace(part, info=info, location_warps=locations, series_warps=series)
 
 
 def _recorders(info: PartInfo) -> list[int]:

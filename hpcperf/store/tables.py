@@ -98,7 +98,7 @@ class ChunkReader:
     _KEPT_BYTES = 32 << 20
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[tuple[Path, str, int], Array] = OrderedDict()
+        self._kept: OrderedDict[tuple[Table, str, int], Array] = OrderedDict()
         self._bytes = 0
         self.chunks_read: set[tuple[Path, int]] = set()
 
@@ -108,7 +108,7 @@ class ChunkReader:
         if column not in table.columns:
             return np.full(stop - start, MISSING)
         chunk = int(table.chunk[first])
-        key = table.folder, column, chunk
+        key = table, column, chunk
         if key not in self._kept:
             while self._bytes > self._KEPT_BYTES:
                 self._bytes -= self._kept.popitem(last=False)[1].nbytes
