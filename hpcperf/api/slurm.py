@@ -1,5 +1,6 @@
 """A Dask cluster on Slurm, through dask-jobqueue: as jobs of its own, or on the tasks of one `srun`. Both use TLS."""
 
+import json
 import logging
 import os
 import shutil
@@ -16,7 +17,9 @@ from pathlib import Path
 from typing import Any
 
 import dask.config
-from distributed import Client, Security
+from distributed import Client, Security, Status
+from distributed.comm import get_address_host
+from distributed.utils import get_ip
 
 from hpcperf.model.errors import HpcperfError, listing
 
@@ -151,6 +154,8 @@ def _submit(workers: Any, jobs: int) -> list[str]:
     try:
         workers.sync(submit)
     except RuntimeError as problem:
+        for job in workers.workers.values():
+            job.status = Status.failed  # or closing the cluster fails an assertion
         said = str(problem).rpartition("stderr:")[2].strip()
         raise HpcperfError(f"Slurm refused the workers' job. Check jobqueue.slurm against this:\n{said}") from None
     return [job.job_id for job in workers.workers.values()]
@@ -172,7 +177,7 @@ def _wait_for_a_worker(client: Client, jobs: list[str], logs: Path) -> None:
             raise HpcperfError(
                 f"Slurm job {listing(jobs)} ended before any worker reached the scheduler at "
                 f"{client.scheduler.address}. Check jobqueue.slurm.interface, and that the nodes see this Python and "
-                f"{logs}. The log ends:\n" + "\n".join(said[-6:]).strip()
+                "jobqueue.slurm.shared-temp-directory. The log ends:\n" + "\n".join(said[-6:]).strip()
             )
 
 
@@ -192,7 +197,6 @@ def _on_tasks(options: dict[str, Any]) -> Iterator[Client]:
     worker_options = {
         "nthreads": int(os.environ.get("SLURM_CPUS_PER_TASK", 1)),
         "interface": interface,
-        "protocol": "tls://",
         "dashboard_address": LOOPBACK_DASHBOARD,
         "local_directory": _option(options, "local_directory"),
         "death_timeout": _START_SECONDS,
@@ -202,7 +206,9 @@ def _on_tasks(options: dict[str, Any]) -> Iterator[Client]:
             _write_keys(made)
             made.rename(folder)
     else:
-        _wait_for_scheduler(folder)
+        address = _wait_for_scheduler(folder)
+        if not worker_options["interface"]:  # listen where the scheduler is reached, and not on every interface
+            worker_options.setdefault("host", get_ip(get_address_host(address)))
     security = security or _keys_in(folder)
     if task != 1:
         _serve_quietly()
@@ -229,7 +235,7 @@ def _on_tasks(options: dict[str, Any]) -> Iterator[Client]:
             client.shutdown()
 
 
-def _wait_for_scheduler(folder: Path) -> None:
+def _wait_for_scheduler(folder: Path) -> str:
     deadline = time.monotonic() + _START_SECONDS
     described = folder / "scheduler.json"
     while not (described.exists() and described.read_text().rstrip().endswith("}")):
@@ -241,6 +247,7 @@ def _wait_for_scheduler(folder: Path) -> None:
         time.sleep(0.2)
     if folder.stat().st_uid != os.getuid():
         raise HpcperfError(f"{folder} is another user's, so its scheduler is not trusted. Run from another directory.")
+    return str(json.loads(described.read_text())["address"])
 
 
 def _serve_quietly() -> None:
