@@ -13,48 +13,54 @@ import numpy as np
 import pandas as pd
 
 import hpcperf
+from hpcperf.query.answer import answer
+from hpcperf.query.parser import parse
+from hpcperf.store.catalog import Catalog
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from fit_worlds import load, make_world
 
-#: The options of the program, and of its meter.
-CASES = {
-    "Counter": ({}, {}),
-    "Means, kind not stated": ({}, {"kind": "mean"}),
-    "Instants, kind not stated": ({}, {"kind": "instant"}),
-    "Instants, ranks in step": ({"in_step": True}, {"kind": "instant"}),
-    "Counter, noise autocorrelated at 0.8": ({}, {"memory": 0.8}),
-    "Counter, 60 s": ({"seconds": 60}, {}),
+#: The column that each meter is stored as, and its options. All four measure the same run.
+METERS = {
+    "Counter": ("energy (J)", {}),
+    "Counter, noise autocorrelated at 0.8": ("node_energy (J)", {"memory": 0.8}),
+    "Means, kind not stated": ("power (W)", {"kind": "mean"}),
+    "Instants, kind not stated": ("node_power (W)", {"kind": "instant"}),
 }
 QUESTION = "SELECT sum(energy) AS joules WHERE {key} IS NOT NULL GROUP BY {key}"
 
 
-def simulate(seed, program, meter):
+def simulate(seed, program):
     random = np.random.default_rng(seed)
-    world = make_world(random, **{"seconds": 600} | program)
-    truth = pd.Series(world.truth("region"))
+    world, lag = make_world(random, **program), random.random()
+    truth, readings = pd.Series(world.truth("region")), {}
+    for column, options in METERS.values():
+        readings[column] = world.meter(random, lag=lag, **options).set_index(["time", "node"]).iloc[:, 0]
+    found = {}
     with tempfile.TemporaryDirectory() as folder:
-        store = load(Path(folder) / "store", world, world.meter(random, lag=random.random(), **meter))
-        share, fit = (
-            store.ask(QUESTION.format(key="phase"), attribution=rule).to_pandas().set_index("phase")
-            for rule in ("share", "fit")
-        )
-    errors = {"share": share.joules / truth - 1, "fit": fit.joules / truth - 1}
-    return pd.DataFrame(errors | {"covered": (fit.joules_low <= truth) & (truth <= fit.joules_high)})
+        store = load(Path(folder) / "store", world, pd.DataFrame(readings).reset_index())
+        catalog, query = Catalog.open(store.path), parse(QUESTION.format(key="phase"))
+        for name, (column, _) in METERS.items():
+            share, fit = (
+                answer(catalog, query, column.split()[0], rule).to_pandas().set_index("phase")
+                for rule in ("share", "fit")
+            )
+            errors = {"share": share.joules / truth - 1, "fit": fit.joules / truth - 1}
+            found[name] = pd.DataFrame(errors | {"covered": (fit.joules_low <= truth) & (truth <= fit.joules_high)})
+    return pd.concat(found)
 
 
-def simulations(seeds):
-    print(f"\n{seeds} simulations each\n")
-    print("| Meter | Worst phase by share | By fit | Fits within 3 % | Coverage | Of each phase |")
+def simulations(seeds, program):
+    every = pd.concat({seed: simulate(seed, program) for seed in range(seeds)}, names=["seed", "meter", "phase"])
+    print(f"\n{seeds} simulations of {program['seconds']} s\n")
+    print("| Meter | Worst phase by share | By fit | Fits within 3 % | Intervals that hold the truth | By phase |")
     print("|---|--:|--:|--:|--:|--:|")
-    for name, (program, meter) in CASES.items():
-        found = pd.concat([simulate(seed, program, meter) for seed in range(seeds)], keys=range(seeds))
-        worst, covered = 100 * found[["share", "fit"]].abs().groupby(level=0).max(), found.covered.groupby(level=1)
-        coverage = 100 * covered.mean()
+    for name, found in every.groupby("meter", sort=False):
+        worst = 100 * found[["share", "fit"]].abs().groupby("seed").max()
+        coverage = 100 * found.covered.groupby("phase").mean()
         print(
             f"| {name} | {worst.share.median():.0f} % | {worst.fit.median():.1f} % | {(worst.fit < 3).sum()} "
-            f"| {coverage.mean():.1f} % | {coverage.min():.1f} to {coverage.max():.1f} % |",
-            flush=True,
+            f"| {coverage.mean():.1f} % | {coverage.min():.1f} to {coverage.max():.1f} % |"
         )
 
 
@@ -95,10 +101,12 @@ def thinned(trace, offsets):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=200)
+    parser.add_argument("--seconds", type=int, default=600, help="the length of a simulated run")
+    parser.add_argument("--in-step", action="store_true", help="all ranks change phase at the same moments")
     parser.add_argument("--mi300", type=Path, metavar="FOLDER")
     options = parser.parse_args()
     if options.seeds:
-        simulations(options.seeds)
+        simulations(options.seeds, {"seconds": options.seconds, "in_step": options.in_step})
     if options.mi300:
         thinned(options.mi300, 10)
 

@@ -208,7 +208,7 @@ def test_auto_shares_what_draws_the_same_or_is_past_the_limit(tmp_path, random):
     assert "contexts explain only 0 %" in said(store.ask(BY_PHASE))
     with dask.config.set({"hpcperf.fit-readings": 100}), pytest.raises(HpcperfError, match="limit of 100"):
         store.ask(BY_PHASE, attribution="fit")
-    assert "needs no fit" in said(store.ask("SELECT sum(energy) GROUP BY node", attribution="fit"))
+    assert "uses no fit" in said(store.ask("SELECT sum(energy) GROUP BY node", attribution="fit"))
     with pytest.raises(HpcperfError, match="auto, share, fit"):
         store.ask(BY_PHASE, attribution="guess")
 

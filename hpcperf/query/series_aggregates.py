@@ -92,7 +92,9 @@ def aggregate_series(scope: Scope, call: Call, measure: Measure, reduction: Redu
         if among.by_context and adds_up and (measure.metered or all(map(is_meter, measure.series))):
             rule = choose_rule(scope, signals, wanted, tenancy, measure.factor)
         elif scope.attribution == "fit":
-            scope.note(f"{call} needs no fit, which only divides a meter's energy among ranks and contexts.")
+            is_power = among.by_context and measure.name == "power"
+            instead = " A context's own power is sum(energy) / sum(duration)." if is_power else ""
+            scope.note(f"{call} uses no fit, which only divides a meter's energy among ranks and contexts.{instead}")
     if rule.fits:
         reading = replace(reading, reduction=replace(reduction, keys=(*reduction.keys, FIT)))
     pieces = _plan(scope, measure, tenancy, wanted, reading, among, rule)

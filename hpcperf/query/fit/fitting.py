@@ -189,7 +189,7 @@ def _idle(pool: Pool, evidence: Evidence) -> float:
     is_divided = any(len(claim.busy) > 1 for stretch in pool.stretches for claim in stretch.claims)
     if not is_divided or not all(np.isclose(stretch.fraction, 1) for stretch in pool.stretches):
         return np.nan
-    return float(evidence.counts @ idle_watts(pool, ChunkReader())) / evidence.readings
+    return float(evidence.counts @ idle_watts(pool, ChunkReader()) / evidence.readings)
 
 
 def _models(pool: Pool, kind: Kind, evidence: Evidence, solved: Estimate) -> dict[Stretch, Model]:

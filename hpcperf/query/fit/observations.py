@@ -1,6 +1,6 @@
 """A window of a stretch as a fit sees it: each reading beside the occupancy of each term that it speaks for."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -147,7 +147,7 @@ def _spans_by_term(
 
 
 def over_windows(
-    name: str, run: Run, terms: Terms, reducers: dict[Stretch, Callable[[Window], T]]
+    name: str, run: Run, terms: Terms, reducers: Mapping[Stretch, Callable[[Window], T]]
 ) -> dict[Stretch, list[T]]:
     """Reduce each window of each stretch in a Dask task. Gives each stretch's results in order of time."""
     owners, pieces = [], []
