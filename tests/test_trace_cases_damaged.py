@@ -74,6 +74,10 @@ def test_files_without_events(write, refusal, text):
     refusal(write("nothing.txt", text), format="caliper" if "rec" in text else "trace-event")
 
 
+def test_a_stray_byte_before_a_name_with_an_escape(write, refusal):
+    refusal(write("t.json", '[{"ph": "X", "name": x"a\\n", "ts": 0, "dur": 1}]'))
+
+
 @pytest.mark.parametrize("archive", ARCHIVES, indirect=True)
 def test_an_archive_with_a_file_missing(archive, refusal):
     for path in files_of(archive):

@@ -57,7 +57,11 @@ class Batch:
             problem = "A name has an invalid escape, and was kept with its backslash"
             self.part.note("repaired", problem, example=f"{place} of {self.part.source.name}")
             text = _ESCAPE.sub(lambda match: match[0] if match[1] else "\\\\", text)
-        return str(json.loads(f'"{text}"', strict=False)).encode("utf-8", "replace").decode()
+        try:
+            return str(json.loads(f'"{text}"', strict=False)).encode("utf-8", "replace").decode()
+        except json.JSONDecodeError:  # it holds a quote, and so was no string
+            cause = f"this is not trace-event JSON: unexpected {repr(field[:12])[1:]}."
+            raise self.part.source.error(cause, f"byte {self.offset + start:,}") from None
 
 
 class EventStream:
