@@ -36,7 +36,7 @@ def test_the_partition_is_the_best_of_all(seed):
     values, penalty = random.normal(size=10) * 2, random.uniform(0.5, 6)
     every = ([0, *cuts, 10] for count in range(10) for cuts in combinations(range(1, 10), count))
     best = min(every, key=lambda edges: cost(values, edges, penalty))
-    assert partition(values, penalty).tolist() == best
+    assert partition(values, np.ones(10), penalty).tolist() == best
 
 
 @pytest.mark.parametrize(("count", "slack"), [(8, 1e-9), (80, 1e-3)])
@@ -45,7 +45,8 @@ def test_a_long_partition_is_as_good_as_the_optimal_one(seed, count, slack):
     random = np.random.default_rng(seed)
     values = steps(random, count, 5, 100, [0, 2, 5])[2]
     values += random.normal(size=len(values))
-    assert cost(values, partition(values, 15), 15) == pytest.approx(least_cost(values, 15), rel=slack)
+    edges = partition(values, np.ones(len(values)), 15)
+    assert cost(values, edges, 15) == pytest.approx(least_cost(values, 15), rel=slack)
 
 
 @pytest.mark.parametrize("name", WITHOUT_PHASES)
@@ -77,6 +78,13 @@ def test_changes_are_found_among_spikes_drift_unequal_noise_and_smoothing():
     values = np.convolve(np.pad(levels, 2, "edge"), np.ones(5) / 5, "valid") + noise + np.linspace(0, 40, len(levels))
     values[edges[:-1] + 30] = 900
     assert cuts_of(values) == pytest.approx(edges[1:-1], abs=1)
+
+
+def test_a_noisy_phase_is_found_beside_a_quiet_one():
+    random = np.random.default_rng(0)
+    edges, kinds, levels = steps(random, 12, 40, 300, [12, 38])
+    noise = np.repeat(np.array([0.02, 4])[kinds], np.diff(edges)) * random.normal(size=len(levels))
+    assert cuts_of(levels + noise) == pytest.approx(edges[1:-1], abs=1)
 
 
 def loop_of(kinds, lengths):

@@ -155,6 +155,16 @@ def test_a_run_of_readings_alone_gets_the_phases_itself(ingest, start):
     assert store.ask(question).rows()[0] == before
 
 
+@pytest.mark.parametrize("meters", [["power.draw (W)"], ["gpu0_power (W)", "gpu1_power (W)", "pkg_power (W)"]])
+def test_the_energy_of_devices_goes_to_the_phases_too(ingest, meters):
+    watts = np.repeat([50.0, 250.0], 100)
+    store = ingest(one_node(watts, meters[0]).assign(**dict.fromkeys(meters[1:], watts)))
+    hpcperf.phases(store, apply=True)
+    joules = {phase: values[0] for phase, values in table(store, "SELECT sum(energy) GROUP BY phase").items()}
+    expected = {"detected-1": 5000 * len(meters), "detected-2": 25_000 * len(meters)}
+    assert joules == pytest.approx(expected, rel=0.01)
+
+
 def test_nothing_is_stored_over_a_traced_run(ingest):
     store = ingest(readings(), column=MEANS)
     spans = pd.DataFrame({"start": [EPOCH + 20], "end": [EPOCH + 400], "region": "main", "node": "cn01"})

@@ -129,15 +129,14 @@ def _segment(search: NodeSearch, values: Array, edges: Array) -> Segments:
     found = Segments(search.node, "" if any(metric.changes for metric in metrics) else "constant")
     found.starts, found.ends = edges[starts], edges[stops]
     found.means, found.levels, found.errors = np.full((3, len(starts), values.shape[1]), np.nan)
-    for index, metric in zip(usable, metrics, strict=True):
+    for index, metric in zip(usable.tolist(), metrics, strict=True):
         found.levels[:, index], found.errors[:, index] = _levels(values[:, index], metric.is_steady, starts)
         found.means[:, index] = _levels(values[:, index], present[:, index], starts)[0]
+        if metric.changes and (cycle := find_cycle(values[:, index])):
+            found.cycles[index] = cycle._replace(period=cycle.period * search.step / SECOND)
     found.changes, found.hold = int(np.sum(starts[1:] == stops[:-1])), max(metric.hold for metric in metrics)
     found.readings = int(present[:, usable].sum())
     found.unsteady = found.readings - sum(int(metric.is_steady.sum()) for metric in metrics)
-    for index, metric in zip(usable.tolist(), metrics, strict=True):
-        if metric.changes and (cycle := find_cycle(values[:, index])):
-            found.cycles[index] = cycle._replace(period=cycle.period * search.step / SECOND)
     return found
 
 

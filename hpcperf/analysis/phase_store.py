@@ -6,17 +6,19 @@ A node's energy is divided among all the runs on it. So phases are stored only w
 import hashlib
 import re
 import uuid
+from collections import defaultdict
 from functools import partial
 
 import numpy as np
 
-from hpcperf.analysis.phase_subject import DETECTED, Subject, is_detected
+from hpcperf.analysis.phase_subject import DETECTED, Subject, is_detected, node_of
 from hpcperf.analysis.phases import Detection, phase_name
 from hpcperf.importer.parts import import_part
 from hpcperf.model.contexts import Frame
 from hpcperf.model.errors import HpcperfError, listing
-from hpcperf.model.shapes import MISSING, NONE, Location
+from hpcperf.model.shapes import NONE, Location
 from hpcperf.model.times import Clock
+from hpcperf.query.meters import is_meter, level_of
 from hpcperf.readers.options import Options
 from hpcperf.readers.part import Part
 from hpcperf.readers.source import Source
@@ -145,12 +147,34 @@ def _fill(detection: Detection, part: Part) -> None:
     ids = np.array([frames.add(part.region(phase_name(kind), phase=True)) for kind in range(kinds)])
     unknown = frames.add(Frame("phases", DETECTED, region=False))
     by_node = {node.segments.node: node for node in detection.nodes}
-    for rank, name in enumerate(subject.nodes):
-        timeline = Timeline(part, frames, part.add_location(Location(rank, node="" if name == NONE else name)))
+    for location in _locations(subject):
+        timeline = Timeline(part, frames, part.add_location(location))
         if subject.window:  # it keeps its whole extent, also where no phase is known
             start, end = (np.array([time]) for time in subject.window)
             timeline.feed_spans({"time": start, "end": end, "frame": np.array([unknown])})
-        if node := by_node.get(name):
+        if node := by_node.get(location.node or NONE):
             spans = {"time": node.segments.starts, "end": node.segments.ends, "frame": ids[node.kinds]}
-            timeline.feed_spans(spans | ({"iteration": node.iterations} if np.any(node.iterations != MISSING) else {}))
+            timeline.feed_spans(spans | ({"iteration": node.iterations} if node.loop else {}))
         timeline.close()
+    if len(part.locations) > len(subject.nodes):
+        text = "Each metered device goes through its node's detected phases, and adds to duration; elapsed counts once"
+        part.note("assumed", text)
+
+
+def _locations(subject: Subject) -> list[Location]:
+    """A device's energy goes only to its streams, so each metered device gets one."""
+    devices: dict[str, set[str]] = defaultdict(set)
+    with_host = set()
+    for meter in filter(is_meter, subject.series):
+        if level_of(meter) == "device":
+            devices[node_of(meter)].add(meter.device)
+        else:
+            with_host.add(node_of(meter))
+    locations = []
+    for rank, name in enumerate(subject.nodes):
+        node = "" if name == NONE else name
+        if name in with_host or not devices[name]:
+            locations.append(Location(rank, node=node))
+        for device in sorted(devices[name] - {""} or devices[name]):  # beside named ones, the unnamed is their total
+            locations.append(Location(rank, kind="stream", node=node, device=device))
+    return locations

@@ -81,7 +81,7 @@ def choose_subject(catalog: Catalog, run: str | None, job: str | None, nodes: Se
     elif job is not None:
         subject = _of_job(catalog, job)
     else:
-        subject = Subject("the store", [], [series for series in catalog.series if not series.covers])
+        subject = Subject("the unnamed node", [], [series for series in catalog.series if not series.covers])
     return _on_nodes(catalog, subject, nodes)
 
 

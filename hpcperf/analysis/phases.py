@@ -62,7 +62,8 @@ def detect(
         raise HpcperfError("--min-change is a percentage above 0, such as 2.")
     if not 2 <= most_kinds <= MOST_KINDS:
         raise HpcperfError(f"--kinds is the most kinds of phase, from 2 to {MOST_KINDS}.")
-    scope = Scope(catalog, subject.run and Test("=", Name("run"), (Literal(subject.run.name),)), meter=meter)
+    in_run = Test("=", Name("run"), (Literal(subject.run.name),)) if subject.run else None
+    scope = Scope(catalog, in_run, meter=meter)
     channels = choose_channels(scope, subject, metrics)
     windows = _windows(subject, channels)
     step = _step(channels, windows, step)

@@ -1,4 +1,7 @@
-"""Loops of change-point detection. `sums` holds running totals: entry i is the sum of the first i readings."""
+"""Loops of change-point detection. Entry i of `sums` is the total of the first i readings.
+
+For a partition it has two columns: the totals of the weighted readings, and of the weights.
+"""
 
 import numpy as np
 
@@ -9,7 +12,7 @@ from hpcperf.model.shapes import Array
 @compiled
 def _explained(sums: Array, start: int, stop: int) -> float:
     """How much of the readings' sum of squares their mean accounts for."""
-    return float((sums[stop] - sums[start]) ** 2 / (stop - start))
+    return float((sums[stop, 0] - sums[start, 0]) ** 2 / (sums[stop, 1] - sums[start, 1]))
 
 
 @compiled

@@ -23,6 +23,10 @@ def plot(result: Result) -> Any:
     if len(segments) > _MOST_SEGMENTS:
         segments = segments[segments["start"] < segments["start"].nsmallest(_MOST_SEGMENTS + 1).iloc[-1]]
         title += f" (the first {len(segments):,} segments)"
+    # Panels with one label share their axis, and so must share its range.
+    signals["label"] = list(map(_label, signals["metric"], signals["unit"]))
+    by_label = signals.groupby("label")
+    signals = signals.assign(low=by_label["min"].transform("min"), high=by_label["max"].transform("max"))
     pictured = [rows for _, rows in signals.groupby(["node", "metric"], sort=False) if rows["mean"].notna().any()]
     panels = [_nodes(segments, colours, along).opts(title=title)] if segments["node"].nunique() > 1 else []
     for rows in pictured[:_MOST_PANELS]:
@@ -31,6 +35,10 @@ def plot(result: Result) -> Any:
         panel = _signal(rows, segments[segments["node"] == node], colours, along, len(panels))
         panels.append(panel.opts(title=heading if panels else f"{title}: {heading}"))
     return hv.Layout(panels).cols(1)
+
+
+def _label(metric: str, unit: str) -> str:
+    return titled(metric if len(metric) <= _LONGEST_LABEL else f"…{metric[-_LONGEST_LABEL:]}", unit)
 
 
 def _naive(frame: pd.DataFrame) -> pd.DataFrame:
@@ -59,9 +67,8 @@ def _frame(height: int, layers: int) -> dict[str, Any]:
 
 
 def _signal(rows: pd.DataFrame, segments: pd.DataFrame, colours: dict[str, str], along: Any, index: int) -> Any:
-    metric, unit = rows["metric"].iloc[0], rows["unit"].iloc[0]
-    up = hv.Dimension(f"level_{index}", label=titled(metric if len(metric) <= _LONGEST_LABEL else "level", unit))
-    low, high = rows["min"].min(), rows["max"].max()
+    label, low, high = rows[["label", "low", "high"]].iloc[0]
+    up = hv.Dimension(f"level_{index}", label=label)
     margin = 0.06 * ((high - low) or abs(high) or 1)
     layers = _boxes(segments.assign(low=low - margin, high=high + margin), colours, along, up, alpha=_SHADE)
     # A line through each stretch's least and greatest reading looks like the line through all of them.
