@@ -182,7 +182,7 @@ def all_variables(scope: Scope, parts: tuple[str, ...] = ()) -> list[Variable]:
     for series in scope.catalog.series:
         if series.readings and (series.run is None or series.run in runs):
             groups[_without_place(series).casefold(), series.unit, series.metric.kind.is_amount].append(series)
-    variables = []
+    variables: list[Variable] = []
     for (_, unit, _), found in sorted(groups.items(), key=lambda entry: (natural_order(entry[0][0]), entry[0])):
         variable = variable_of(scope, Measure(found[0].metric.name, series=tuple(found)), parts)
         if len({series.metric.name.casefold() for series in found}) > 1:

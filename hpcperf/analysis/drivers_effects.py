@@ -74,13 +74,14 @@ class _Jackknife:
     def __init__(self, groups: Array, effects: Array) -> None:
         self._groups, total = groups[groups[:, -1, -1] > 0], groups.sum(axis=0)
         scores = self._groups[:, :-1, -1] - self._groups[:, :-1, :-1] @ effects
-        rests = (inverse((total - group)[:-1, :-1]) for group in self._groups)
-        shifts = [rest @ score for rest, score in zip(rests, scores, strict=True)]
-        self._shifts = np.array(shifts).reshape(len(shifts), len(effects))
-        self.count = len(shifts)
+        size = len(effects)
+        self._inverses = np.array([inverse((total - one)[:-1, :-1]) for one in self._groups]).reshape(-1, size, size)
+        self._shifts, self.count = np.einsum("gij,gj->gi", self._inverses, scores), len(self._groups)
 
-    def error(self, weights: Array) -> float:
-        return float(np.sqrt(np.sum((self._shifts @ weights) ** 2) * (self.count - 1) / self.count))
+    def error(self, weights: Array, of_white_noise: float) -> float:
+        """With many drivers a plain jackknife is too wide. This one is scaled to be unbiased for white noise."""
+        expected = np.sum(np.maximum(self._inverses @ weights @ weights - of_white_noise, 0))
+        return float(np.sqrt(np.sum((self._shifts @ weights) ** 2) * of_white_noise / max(expected, of_white_noise)))
 
     def informative(self, influence: Array) -> float:
         """The number of equal groups that would tell as much about an effect as these unequal ones."""
@@ -113,15 +114,16 @@ class Effects:
         """A weighted sum of effects. Of the two jackknives' intervals, the wider counts."""
         weights = np.append(weights, np.zeros(len(self.values) - len(weights)))
         value, influence = float(weights @ self.values), self._inverse @ weights
-        if self.freedom < 1 or not weights @ influence * self._least > 0:
+        plain = float(weights @ influence)  # the variance, were the noise white and of variance 1
+        if self.freedom < 1 or not plain * self._least > 0:
             return UNKNOWN
         scale = np.sqrt(np.maximum(np.diagonal(self._gram), 1e-200))
         if np.linalg.norm((self._gram @ influence - weights) / scale) > 0.01 * np.linalg.norm(weights / scale):
             return UNKNOWN  # the data cannot tell these drivers from others
         errors = [
-            (self._blocks.error(weights), max(self._blocks.count - 1, 1)),
-            (self._combs.error(weights), max(self._combs.informative(influence) - 1, _FEWEST_DEGREES)),
-            (np.sqrt(weights @ influence * self._least), self.freedom),
+            (self._blocks.error(weights, plain), max(self._blocks.count - 1, 1)),
+            (self._combs.error(weights, plain), max(self._combs.informative(influence) - 1, _FEWEST_DEGREES)),
+            (np.sqrt(plain * self._least), self.freedom),
         ]
         trials = int(self._trials[weights != 0].max())
         margin = max(error * quantile(freedom, trials) for error, freedom in errors)

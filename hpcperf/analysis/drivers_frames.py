@@ -277,18 +277,25 @@ def varies(values: Array) -> Array:
     return np.asarray(high - low > 1e-11 * np.maximum(np.abs(low), np.abs(high)))
 
 
+def _stored_at(source: Input) -> tuple[str, int]:
+    track = source.signals[0].series.tracks[0] if source.signals else None
+    return (str(track.table.folder), int(track.blocks[0])) if track else ("", 0)
+
+
 def read_frames(stretches: list[Stretch]) -> Iterator[Frame]:
-    """A variable at a time, since neighbouring places share a variable's chunks."""
+    """Series are read in the order of the store, so that those which share a chunk decode it once."""
     reader = ChunkReader()
-    targets = [read_input(one.place.target, reader, one, is_target=True) for one in stretches]
-    drivers = [np.empty((len(one.place.drivers), one.length)) for one in stretches]
-    for index in range(len(stretches[0].place.drivers) if stretches else 0):
-        for stretch, values in zip(stretches, drivers, strict=True):
-            values[index] = read_input(stretch.place.drivers[index], reader, stretch)
-    for stretch, target, values in zip(stretches, targets, drivers, strict=True):
-        for array in (target, values):
-            array[np.isinf(array)] = np.nan
-        yield Frame(stretch, target, values)
+    arrays = [np.empty((1 + len(one.place.drivers), one.length)) for one in stretches]
+    wanted = [
+        (source, stretch, values[row], row == 0)
+        for stretch, values in zip(stretches, arrays, strict=True)
+        for row, source in enumerate((stretch.place.target, *stretch.place.drivers))
+    ]
+    for source, stretch, out, is_target in sorted(wanted, key=lambda entry: _stored_at(entry[0])):
+        out[:] = read_input(source, reader, stretch, is_target)
+        out[np.isinf(out)] = np.nan
+    for stretch, values in zip(stretches, arrays, strict=True):
+        yield Frame(stretch, values[0], values[1:])
 
 
 def batches_of(stretches: list[Stretch]) -> list[list[Stretch]]:
