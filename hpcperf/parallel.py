@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 import dask.base
 import dask.config
 import dask.local
@@ -173,7 +173,8 @@ def _compute_on_cluster(client: Any, graph: dict[Any, Any], keys: list[Any], wat
         if watcher:
             wanted = set(keys)
             watcher(0, len(futures))
-            for done, future in enumerate(as_completed(futures.values(), loop=client.loop), 1):
+            finished = as_completed(futures.values(), loop=client.loop)  # type: ignore[no-untyped-call]
+            for done, future in enumerate(finished, 1):
                 if future.status in ("error", "cancelled"):
                     future.result()
                 if future.key not in wanted:

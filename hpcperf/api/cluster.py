@@ -1,3 +1,4 @@
+# mypy: disable-error-code="no-untyped-call"
 """Choosing where the work runs: processes on this machine, a running scheduler, or Slurm."""
 
 import json
@@ -73,7 +74,7 @@ def _connected_client(place: str, options: dict[str, Any]) -> Iterator[Client]:
             remedy += " Its certificates go in Dask's configuration, under distributed.comm.tls."
         raise HpcperfError(f"Cannot connect to the scheduler at {address} ({problem}). {remedy}") from None
     with client:
-        _require_hpcperf(client)
+        _require_hpcperf(client, address)
         yield client
 
 
@@ -92,7 +93,7 @@ def _address_of(place: str) -> str:
         raise HpcperfError(f"{place} is not a file that `dask scheduler --scheduler-file` wrote.") from None
 
 
-def _require_hpcperf(client: Client) -> None:
+def _require_hpcperf(client: Client, address: str) -> None:
     """Otherwise the first task would fail in unpickling, or another version would give other answers."""
 
     def installed() -> str:  # nested, so that it is sent whole to processes that lack this module
@@ -105,7 +106,7 @@ def _require_hpcperf(client: Client) -> None:
 
     workers = client.run(installed, on_error="ignore")
     own = f"hpcperf {version('hpcperf')}"
-    for place, found in {client.scheduler.address: client.run_on_scheduler(installed), **workers}.items():
+    for place, found in {address: client.run_on_scheduler(installed), **workers}.items():
         if found != own:
             raise HpcperfError(
                 f"The Dask process at {place} has {found}, and this is {own}. "

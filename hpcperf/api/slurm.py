@@ -1,3 +1,4 @@
+# mypy: disable-error-code="no-untyped-call"
 """A Dask cluster on Slurm, through dask-jobqueue: as jobs of its own, or on the tasks of one `srun`. Both use TLS."""
 
 import json
@@ -18,7 +19,7 @@ from typing import Any
 
 import dask.config
 from distributed import Client, Security, Status
-from distributed.comm import get_address_host
+from distributed.comm.addressing import get_address_host
 from distributed.utils import get_ip
 
 from hpcperf.model.errors import HpcperfError, listing
@@ -176,8 +177,8 @@ def _wait_for_a_worker(client: Client, jobs: list[str], logs: Path) -> None:
             ]
             raise HpcperfError(
                 f"Slurm job {listing(jobs)} ended before any worker reached the scheduler at "
-                f"{client.scheduler.address}. Check jobqueue.slurm.interface, and that the nodes see this Python and "
-                "jobqueue.slurm.shared-temp-directory. The log ends:\n" + "\n".join(said[-6:]).strip()
+                f"{client.scheduler_info()['address']}. Check jobqueue.slurm.interface, and that the nodes see "
+                "this Python and jobqueue.slurm.shared-temp-directory. The log ends:\n" + "\n".join(said[-6:]).strip()
             )
 
 
