@@ -23,7 +23,8 @@ _PICTURED_POINTS, _PICTURED_READINGS, _PICTURED_SENSORS, _NAMED_CLOCKS = 4000, 6
 
 def report(found: list[RunClocks], before: Catalog, after: Catalog) -> Result:
     """Offsets are those that remain in `before`; `stored` is what `after` corrects."""
-    rows, notes = [], []
+    rows: list[dict[str, Any]] = []
+    notes: list[str] = []
     for clocks in found:
         rows += _rank_rows(clocks, before, after)
         rows += [_sensor_row(clocks, clock, before, after) for clock in clocks.sensors]

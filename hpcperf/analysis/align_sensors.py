@@ -265,5 +265,6 @@ def _from_excerpts(
     if abs(change) <= 2 * change_error:
         change, offset = 0, np.average(offsets, weights=errors**-2.0)
         error = np.sum(errors**-2.0) ** -0.5 * max(1, float(np.max(np.abs(offsets - offset) / errors)))
+    error = max(error, errors.min())  # stamps that keep in step with the phases mislead every excerpt alike
     notes = [*first.notes, f"{sensor.name} was matched in {len(found)} of {_EXCERPTS} excerpts of the run."]
     return replace(first, ahead=first.ahead + round(offset), change=round(change), error=round(error), notes=notes)

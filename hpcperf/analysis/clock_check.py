@@ -79,11 +79,13 @@ def _series_read(scope: Scope, query: Query) -> list[Series]:
 
 def _rank_warning(run: Run) -> str:
     """The first records of a few ranks: two neighbours, which are likely to talk, and two far from them."""
-    heads = list({stretch.rank: stretch for stretch in reversed(stretches_of(run))}.values())[::-1]
+    stretches = stretches_of(run)
+    heads = list({stretch.rank: stretch for stretch in reversed(stretches)}.values())[::-1]
+    is_cut_short = len(heads) < len(stretches) or any(stretch.rows > _RECORDS for stretch in heads)
     if len(heads) > _RANKS:
         heads = [heads[0], heads[1], heads[len(heads) // 2], heads[-1]]
     reader = ChunkReader()
-    witness = Witness(run, [_shortened(reader, stretch) for stretch in heads])
+    witness = Witness(run, [_shortened(reader, stretch) for stretch in heads], is_cut_short)
     found = witness.hear().both
     if found.worst <= _HARMLESS:
         return ""

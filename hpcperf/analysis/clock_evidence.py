@@ -93,7 +93,8 @@ def _tightest(bounds: Columns) -> Columns:
 class Witness:
     """Hears the messages and collectives whose matching is beyond doubt."""
 
-    def __init__(self, run: Run, stretches: list[Stretch] | None = None) -> None:
+    def __init__(self, run: Run, stretches: list[Stretch] | None = None, is_cut_short: bool = False) -> None:
+        """`stretches` may be of some ranks only. If they are cut short, the ranks' counts cannot be compared."""
         self.extents = Extents(run)
         # Caliper writes a send's record when the call is over, and by then the message may have arrived.
         self._records_sends_late = any(entry.part.source.format == "caliper" for entry in run.tables("messages"))
@@ -104,8 +105,7 @@ class Witness:
         shared = {
             communicator: set(counts.values()) for communicator, counts in matching.members.items() if len(counts) > 1
         }
-        is_excerpt = stretches is not None
-        self.communicators = [one for one, counts in shared.items() if len(counts) == 1 or is_excerpt]
+        self.communicators = [one for one, counts in shared.items() if len(counts) == 1 or is_cut_short]
         self.doubtful_pairs = len(received) - len(self.pairs)
         self.doubtful_communicators = len(shared) - len(self.communicators)
         self._periods = int(np.clip(_MOST_BOUNDS // max(len(self.pairs), 1), 1, PERIODS))

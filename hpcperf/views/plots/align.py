@@ -29,7 +29,7 @@ def plot(result: Result) -> Any:
 
 def _ranks(points: pd.DataFrame, when: str) -> Any:
     run, are_exits = points["run"].iloc[0], points["kind"].iloc[0] == "exit"
-    unit, scale = ("ms", 1e3) if points[when].abs().quantile(0.9) >= 1e-3 else ("µs", 1e6)
+    unit, scale = ("ms", 1e3) if points[when].abs().max() >= 1e-3 else ("µs", 1e6)
     gap = hv.Dimension("gap", label=titled("exit, less the lowest rank's" if are_exits else "receive less send", unit))
     points = points.assign(gap=points[when] * scale)
     if points["rank"].nunique() <= len(PALETTE):
@@ -61,7 +61,7 @@ def _signal(readings: pd.DataFrame, when: str) -> Any:
     overlay = expected.opts(color=GREY, line_width=2) * measured.opts(
         color=ORANGE if when == "before" else BLUE, size=5, tools=["hover"]
     )
-    return overlay.opts(**_HALF, title=f"{first['clock']} {when} alignment", legend_position="bottom")
+    return overlay.opts(**_HALF, title=f"{first['clock']} {when} alignment", legend_position="right")
 
 
 def _match(scores: pd.DataFrame) -> Any:
