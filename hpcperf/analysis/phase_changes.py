@@ -163,7 +163,9 @@ class _Test:
 
 def _contrasts(sums: Array, cuts: Array, width: int | Array) -> Array:
     """The mean of a width after each cut, less that of the width before it."""
-    return np.asarray((sums[cuts + width] - 2 * sums[cuts] + sums[cuts - width]) / width)
+    earlier: Array = cuts - width
+    later: Array = cuts + width
+    return np.asarray((sums[later] - 2 * sums[cuts] + sums[earlier]) / width)
 
 
 def _placed(values: Array, rows: Array, edges: Array) -> Array:
