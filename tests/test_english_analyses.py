@@ -47,7 +47,10 @@ def test_the_note_shows_a_command_that_gives_the_same_rows(store, question, comm
     result = store.ask(question)
     assert result.notes[0] == f"The question was read as: hpcperf {command}"
     words = [str(store.path) if word == "STORE" else word for word in shlex.split(command)]
-    assert json.loads(CliRunner().invoke(main, [*words, "--json"]).stdout)["rows"] == result.rows()
+    printed = json.loads(CliRunner().invoke(main, [*words, "--json"]).stdout)["rows"]
+    for whole, brief in zip(printed, result.rows(), strict=True):
+        for name, value in brief.items():
+            assert whole[name] == pytest.approx(value, rel=0.05 if name in ("p", "q") else 1e-3)
 
 
 @pytest.mark.parametrize("question", [*EXAMPLES, "which node ran hottest", "which phase heated up the most"])

@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Iterable
+from dataclasses import replace
 
 from hpcperf.analysis import correlation
 from hpcperf.analysis.drivers_study import Selection
@@ -13,6 +14,7 @@ from hpcperf.store.catalog import Catalog
 
 Length = str | float | dt.timedelta | None
 Moment = str | dt.datetime | None
+_FINER_POINTS = {"correlate": ("r_within", "p_r", "delay", "time_constant", "n"), "heat": ("error_of_mean",)}
 
 
 def catalog_of(store: StorePath) -> Catalog:
@@ -69,3 +71,17 @@ def correlate(
     names = [name for given in drivers for name in ([given] if isinstance(given, str) else given)]
     selection = selection_of(catalog, run, node, since, until, step, period, meter)
     return correlation.correlate(catalog, target, names, by, selection)
+
+
+def in_brief(result: Result) -> Result:
+    """The rows of `correlate` or `heat` as they fit on a screen: the main columns, to four digits."""
+    if result.analysis not in ("correlate", "heat"):
+        return result
+    table = result.to_pandas()
+    omitted = [name for name in _FINER_POINTS[result.analysis] if name in table]
+    table = table.drop(columns=omitted)
+    for name in table.select_dtypes("float").columns.difference(result.keys):
+        table[name] = [float(f"{value:.{2 if name in ('p', 'q') else 4}g}") for value in table[name]]
+    units = {name: unit for name, unit in result.units.items() if name in table}
+    more = [f"The command's --csv and --json also give {', '.join(omitted)}."] if omitted else []
+    return replace(result, _frame=table, units=units, notes=result.notes + more)

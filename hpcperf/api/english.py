@@ -176,9 +176,12 @@ def _compare(catalog: Catalog, reading: _Reading) -> tuple[list[str], Result]:
 
 
 def _answer(catalog: Catalog, reading: _Reading) -> Result:
+    from hpcperf.api.correlate import in_brief
+
     analyse = {"correlate": _correlate, "compare": _compare}.get(reading.command, _heat)
     words, result = analyse(catalog, reading)
-    return replace(result, notes=[f"The question was read as: {shlex.join(['hpcperf', *words])}", *result.notes])
+    note = f"The question was read as: {shlex.join(['hpcperf', *words])}"
+    return in_brief(replace(result, notes=[note, *result.notes]))
 
 
 def analysis_for(catalog: Catalog, question: str) -> Callable[[], Result] | None:

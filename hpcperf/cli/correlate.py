@@ -40,6 +40,8 @@ def correlate(store: str, target: str, drivers: tuple[str, ...], form: str, **op
     hpcperf correlate site.zarr cpu_temp
     hpcperf correlate site.zarr power phase cache_misses --run lulesh
     """
+    from hpcperf.api.correlate import in_brief
+
     with progress("Correlating"):
         result = hpcperf.correlate(store, target, *drivers, **options)
-    show(result, form)
+    show(in_brief(result) if form == "table" else result, form)

@@ -23,6 +23,8 @@ def heat(store: str, form: str, **options: Any) -> None:
     hpcperf heat site.zarr --by phase
     hpcperf heat site.zarr --cooling
     """
+    from hpcperf.api.correlate import in_brief
+
     with progress("Fitting"):
         result = hpcperf.heat(store, **options)
-    show(result, form)
+    show(in_brief(result) if form == "table" else result, form)
