@@ -40,8 +40,9 @@ class Weighed(NamedTuple):
     #: Over the estimated pieces: the run's share of the meter, and its gain times seconds by term and in all.
     owed: float
     seconds: Array
-    #: By batch: the sums of occupancy times residual, and the joules by which the meter exceeds the estimate.
+    #: By batch: the sums of occupancy times residual and of residuals, and the meter's joules less the estimate.
     scores: Array
+    residuals: Array
     excess: Array
 
 
@@ -69,9 +70,10 @@ def weigh(model: Model, window: Window) -> Weighed:
     scores, excess = np.zeros((len(model.batches) + 1, len(model.draws))), np.zeros(len(model.batches) + 1)
     np.add.at(scores, batch, ((occupancy - model.mean_occupancy) * residuals[:, None])[is_whole])
     np.add.at(excess, batch, ((window.watts - estimated) * np.diff(window.stamps) / SECOND)[is_whole])
+    residual_sums = np.bincount(batch, residuals[is_whole], len(excess))
     return Weighed(
         window.edges, gain, is_estimated, np.nan_to_num(doubt), fraction * float(window.rate[is_estimated] @ lengths),
-        np.append(weights @ window.in_pieces[is_estimated], fraction * weights.sum()), scores, excess,
+        np.append(weights @ window.in_pieces[is_estimated], fraction * weights.sum()), scores, residual_sums, excess,
     )  # fmt: skip
 
 

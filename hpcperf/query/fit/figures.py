@@ -80,7 +80,7 @@ def _variance(sums: Columns, errors: Errors) -> Array:
     """From the draws, the steps at the run's ends, the noise of the group's readings, and scaling to the meter."""
     of_draws = sum(values**2 for name, values in sums.items() if name.startswith(_ERROR))
     meters = sums["max"] - sums["min"] + 1
-    readings = np.maximum((sums["end"] - sums["start"]) / errors.step, 1) * meters
+    readings = np.maximum((sums["end"] - sums["start"]) / errors.step / errors.memory, 1) * meters
     apart = (errors.meters / meters - 1) / np.maximum(errors.meters - 1, 1)  # 1 for one meter, and 0 for them all
     of_totals = errors.of_all_totals + apart * (errors.of_one_total - errors.of_all_totals)
     relative = errors.of_reading / readings + of_totals

@@ -48,6 +48,8 @@ class Errors(NamedTuple):
     step: int
     meters: int
     of_reading: float
+    #: How many readings in a row have, in effect, the same noise.
+    memory: float
     #: From scaling the estimate to the meter's total: for one meter, and for all together.
     of_one_total: float
     of_all_totals: float
@@ -213,15 +215,16 @@ def _finished(solution: _Solution, terms: Terms, weighed: dict[Stretch, list[Wei
         division_of(weighed[stretch], models[stretch], terms.of_context, root, numbers[id(stretch.meter)])
         for stretch in pool.stretches
     ]
-    excess = np.array([np.sum([window.excess for window in weighed[stretch]], axis=0) for stretch in pool.stretches])
-    errors, confused = _errors(pool, evidence, excess), confused_terms(solved, np.abs(seconds[:-1]))
+    errors, confused = _errors(pool, evidence, weighed), confused_terms(solved, np.abs(seconds[:-1]))
     return Fit(pool, terms, divisions, errors, evidence.readings, evidence.explained, kind, confused)
 
 
-def _errors(pool: Pool, evidence: Evidence, excess: Array) -> Errors:
-    """`excess` holds the joules by which the meter exceeds the estimate, by stretch and batch."""
+def _errors(pool: Pool, evidence: Evidence, weighed: dict[Stretch, list[Weighed]]) -> Errors:
     from scipy.special import stdtrit
 
+    by_stretch = [np.sum([(one.excess, one.residuals) for one in weighed[at]], axis=0) for at in pool.stretches]
+    excess, residuals = np.swapaxes(by_stretch, 0, 1)  # each by stretch and batch
+    memory = max(float(np.sum(residuals**2)) / (evidence.readings * evidence.noise), 1.0)
     steps = np.array([stretch.step for stretch in pool.stretches]) / SECOND
     shares, meters = excess / (evidence.mean_watts * float(evidence.counts @ steps)), len(pool.meters)
     of_all, of_one = float(np.sum(shares.sum(axis=0) ** 2)), float(np.sum(shares**2)) * meters
@@ -230,4 +233,4 @@ def _errors(pool: Pool, evidence: Evidence, excess: Array) -> Errors:
     quantile, of_reading = float(stdtrit(evidence.freedom, 0.975)), evidence.noise / evidence.mean_watts**2
     if evidence.rank and evidence.freedom >= _ENOUGH_SPARE and evidence.explained < _NEXT_TO_NOTHING:
         quantile = np.nan  # a meter on another clock looks just like this, and no interval allows for that
-    return Errors(quantile, pool.step, meters, of_reading, max(of_one, of_all), of_all)
+    return Errors(quantile, pool.step, meters, of_reading, memory, max(of_one, of_all), of_all)
