@@ -50,7 +50,8 @@ def test_the_note_shows_a_command_that_gives_the_same_rows(store, question, comm
     printed = json.loads(CliRunner().invoke(main, [*words, "--json"]).stdout)["rows"]
     for whole, brief in zip(printed, result.rows(), strict=True):
         for name, value in brief.items():
-            assert whole[name] == pytest.approx(value, rel=0.05 if name in ("p", "q") else 1e-3)
+            rounding = 0.05 if name in ("p", "q") else 1e-3
+            assert whole[name] == (pytest.approx(value, rel=rounding) if isinstance(value, float) else value)
 
 
 @pytest.mark.parametrize("question", [*EXAMPLES, "which node ran hottest", "which phase heated up the most"])

@@ -14,7 +14,10 @@ from hpcperf.store.catalog import Catalog
 
 Length = str | float | dt.timedelta | None
 Moment = str | dt.datetime | None
-_FINER_POINTS = {"correlate": ("r_within", "p_r", "delay", "time_constant", "n"), "heat": ("error_of_mean",)}
+_FINER_POINTS = {
+    "correlate": ("r_within", "p_r", "delay", "time_constant", "n"),
+    "heat": ("gain_low", "gain_high", "delay", "error_of_mean"),
+}
 
 
 def catalog_of(store: StorePath) -> Catalog:
@@ -79,6 +82,8 @@ def in_brief(result: Result) -> Result:
         return result
     table = result.to_pandas()
     omitted = [name for name in _FINER_POINTS[result.analysis] if name in table]
+    if "excess" in table and table["excess"].isna().all():  # with too few peers, the gain is all there is to show
+        omitted = ["excess", "excess_low", "excess_high", "hot"]
     table = table.drop(columns=omitted)
     for name in table.select_dtypes("float").columns.difference(result.keys):
         table[name] = [float(f"{value:.{2 if name in ('p', 'q') else 4}g}") for value in table[name]]

@@ -20,10 +20,11 @@ def _rows(result: Result, table: pd.DataFrame, column: str, marked: Any) -> pd.D
 
 
 def _places_panels(result: Result, table: pd.DataFrame, key: str) -> list[Any]:
-    units, is_hot = result.units, table["hot"].eq(True)
-    if table["excess"].isna().all():
+    units = result.units
+    if "excess" not in table or table["excess"].isna().all():
         axis = titled("gain", units["gain"])
         return [intervals(_rows(result, table, "gain", True), key, axis, "Settled rise for each unit of power")]
+    is_hot = table["hot"].eq(True)
     axis = titled(f"excess over the median {key}", units["excess"])
     title = "Hotter than its power explains: in red" if is_hot.any() else "None is hotter than its power explains"
     axes = [hv.Dimension(name, label=titled(f"mean {name}", units[name])) for name in ("power", "temperature")]
