@@ -279,7 +279,7 @@ def test_a_compressed_file_that_is_read_from_its_end(tmp_path, ingest, suffix):
         "SELECT sum(duration) GROUP BY time(10ms), rank",
         "SELECT sum(energy) GROUP BY time(1us)",
         "SELECT sum(energy) GROUP BY time(1us), region",
-        "SELECT mean(power) GROUP BY time(10ms), node",
+        "SELECT mean(power) GROUP BY time(50ms), node",
         "SELECT " + "-(" * 10_000 + "sum(duration)" + ")" * 10_000,
         "SELECT sum(duration)" + " + 1" * 20_000,
         "SELECT sum(duration) WHERE " + "NOT " * 10_000 + "rank = 0",

@@ -128,7 +128,11 @@ def _as_jobs(options: dict[str, Any]) -> Iterator[Client]:
     if not isinstance(jobs, int) or jobs < 1:
         raise HpcperfError(f"The number of Slurm jobs is {jobs!r}, and must be a whole number from 1.")
     arguments = ["--dashboard-address", LOOPBACK_DASHBOARD, *(_option(options, "worker_extra_args") or [])]
-    options |= {"scheduler_options": _scheduler_options(options), "worker_extra_args": arguments, "protocol": "tls://"}
+    scheduler_options, interface = _scheduler_options(options), _option(options, "interface")
+    if scheduler_options.get("host") in ("127.0.0.1", "localhost") and not interface:
+        arguments = ["--host", "127.0.0.1", *arguments]  # the workers can only be on this machine
+    options |= {"scheduler_options": scheduler_options, "interface": interface}
+    options |= {"worker_extra_args": arguments, "protocol": "tls://"}
     with _private_directory(_shared_directory(options)) as folder:
         if not (security := _configured_security(options)):
             _write_keys(folder)
