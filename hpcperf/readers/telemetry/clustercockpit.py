@@ -105,7 +105,8 @@ class _Series:
             text = "On a shared node, totals over one job's cores and devices were left out for the finer series"
             self._part.note("skipped", text)
         for scope, block in blocks.items():
-            unit, step = self._unit(name, block), round(block["timestep"] * SECOND)
+            # Times a whole number, a text or a list would be repeated a billion times.
+            unit, step = self._unit(name, block), round(block["timestep"] * float(SECOND))
             reading = Reading(name, unit, None if quantity_of(name, unit) == "energy" else Kind.INSTANT)
             nodes = [str(series.get("hostname") or series["node_id"]) for series in block["series"]]
             for series, node, labels in zip(
