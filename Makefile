@@ -7,7 +7,7 @@ demo: .venv/.has-base
 	$(BIN)/hpcperf demo
 
 test: .venv/.has-test
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/.has-lint
 	$(BIN)/ruff check .
@@ -18,6 +18,9 @@ lint: .venv/.has-lint
 benchmark: .venv/.has-benchmark
 	$(BIN)/python benchmarks/attribution_join.py
 	$(BIN)/python benchmarks/facility_month.py
+	$(BIN)/python benchmarks/zoom.py
+	$(BIN)/python benchmarks/fit_cost.py
+	$(BIN)/python benchmarks/many_drivers.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

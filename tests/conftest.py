@@ -33,3 +33,9 @@ def ingest(tmp_path):
     """Import into a new store each time."""
     numbers = itertools.count()
     return lambda *paths, **options: hpcperf.ingest(tmp_path / f"store-{next(numbers)}.zarr", *paths, **options)
+
+
+@pytest.fixture(scope="session")
+def demo_store(tmp_path_factory):
+    """Shared, so tests must not change it."""
+    return hpcperf.demo(tmp_path_factory.mktemp("demo"))[0]

@@ -7,6 +7,7 @@ from click.testing import CliRunner
 from samples import series, trace
 
 from hpcperf.cli import main
+from hpcperf.cli.output import print_table
 
 
 def hpcperf(*arguments):
@@ -66,3 +67,11 @@ def test_bad_usage_is_status_2_with_a_message(store, arguments):
 def test_help_loads_nothing_heavy():
     probe = "import sys, hpcperf.cli; print(*{'numpy', 'pandas', 'dask', 'numba', 'rich'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout == "\n"
+
+
+def test_a_wide_table_loses_no_digit(capsys):
+    row = {"name": "a key that is long enough to fold"} | {f"column {n}": 5.17e-40 * (n + 1) for n in range(30)}
+    print_table([row], {})
+    printed = capsys.readouterr().out
+    assert all(f"{value:.7g}" in printed for value in list(row.values())[1:])
+    assert "a key" in printed

@@ -23,7 +23,6 @@ from samples import answers, series, trace
 
 import hpcperf
 from hpcperf import HpcperfError, parallel
-from hpcperf.api import arrays
 from hpcperf.cli import main
 from hpcperf.importer import ingest as importing
 from hpcperf.importer.parts import import_part
@@ -112,7 +111,6 @@ def test_settings_reach_the_workers_and_do_not_stay(client):
     assert parallel.run_all("read", read) == [10] * 4
 
 
-@pytest.mark.xfail("task_graph" not in vars(arrays), reason="lazy arrays do not use parallel.task_graph", strict=True)
 def test_settings_reach_the_chunks_of_a_lazy_array(client, ingest, write):
     store = ingest(write("m.csv", series("node,power (W)", *[(t, "n1", 50) for t in (0, 1, 2, 3, 9, 10)])))
     with dask.config.set({"hpcperf.gap-steps": 3}):

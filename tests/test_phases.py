@@ -178,6 +178,19 @@ def test_nothing_is_stored_over_a_traced_run(ingest):
     assert table(store, "SELECT sum(energy) GROUP BY run")["traced"] == before
 
 
+@pytest.mark.parametrize("run", [None, "app"])
+def test_a_trace_that_comes_later_loses_no_share_silently(ingest, run):
+    store = ingest(readings(), column=MEANS, run=run)
+    hpcperf.phases(store, apply=True)
+    spans = pd.DataFrame({"start": [EPOCH + 20], "end": [EPOCH + 400], "region": "main", "node": "cn01", "rank": 7})
+    hpcperf.ingest(store, spans, run="app")
+    question = "SELECT sum(energy) WHERE run = 'app' GROUP BY region"
+    with pytest.raises(hpcperf.HpcperfError, match="detected before") as refusal:
+        store.ask(question)
+    hpcperf.remove(store, source=str(refusal.value).split()[-1])
+    assert list(table(store, question)) == ["main"]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -17,6 +17,7 @@ from hpcperf.model.jobs import MOMENTS
 from hpcperf.model.shapes import MISSING, NONE, Array, Shape, as_floats, missing_value
 from hpcperf.model.times import Clock, format_duration, parse_duration
 from hpcperf.model.units import answer_unit
+from hpcperf.parallel import task_graph
 from hpcperf.query.aggregates import aggregate
 from hpcperf.query.cube import Grid, time_coordinate
 from hpcperf.query.scope import Scope
@@ -35,7 +36,7 @@ _RUN_SHAPES: tuple[Shape, ...] = ("states", "samples", "messages", "profiles")
 def _lazy(tasks: list[Callable[[], Array]], chunks: tuple[tuple[int, ...], ...], dtype: Any) -> Any:
     """An array whose chunks follow each other along its last dimension."""
     name = f"hpcperf-{uuid.uuid4().hex}"
-    graph = {(name, *[0] * (len(chunks) - 1), index): (task,) for index, task in enumerate(tasks)}
+    graph = task_graph([(name, *[0] * (len(chunks) - 1), index) for index in range(len(tasks))], tasks)
     return da.Array(graph, name, chunks, meta=np.empty([0] * len(chunks), dtype))
 
 

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import hpcperf.simulate
+from hpcperf.api.align import align
 from hpcperf.api.functions import ingest
 from hpcperf.api.handle import Store
 from hpcperf.model.errors import HpcperfError
@@ -21,6 +22,8 @@ QUESTIONS = (
     "what were the top 5 regions by time in run lammps",
     "how much energy did each user use",
     "what was the PUE",
+    "which phase heats the node most",
+    "what drives cpu_temp",
 )
 
 
@@ -45,4 +48,5 @@ def demo(folder: str | os.PathLike[str] = "hpcperf-demo") -> tuple[Store, dict[s
     store = ingest(path, machine.trace, run="stencil", set={"data": "simulated"}, replace=True)
     ingest(store, machine.nodes, machine.building, machine.jobs, site=machine.site, replace=True)
     ingest(store, _LAMMPS, run="lammps", set={"data": "real"}, replace=True)
-    return store, {question: store.ask(question) for question in QUESTIONS}
+    answers = {question: store.ask(question) for question in QUESTIONS}
+    return store, answers | {"do the clocks of run lammps agree": align(store, run="lammps")}

@@ -92,7 +92,7 @@ class Store:
         from hpcperf.api.asking import ask
         from hpcperf.api.outline import phase_colors
 
-        result = ask(self._catalog, question, attribution, meter, explain, *filter(None, [within]))
+        result = ask(self._catalog, question, attribution, meter, explain, within)
         return replace(result, colors=phase_colors(self._catalog)) if "phase" in result.keys else result
 
     def cube(

@@ -2,25 +2,22 @@
 
 import html
 from collections import defaultdict
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from hpcperf.model.errors import HpcperfError, listing
+from hpcperf.model.errors import listing
 from hpcperf.model.jobs import MOMENTS
 from hpcperf.model.notes import merge_notes
 from hpcperf.model.result import Result
 from hpcperf.model.shapes import MISSING, natural_order
 from hpcperf.model.times import SECOND, Clock, format_duration, format_stamp
 from hpcperf.model.units import answer_unit
-from hpcperf.parallel import run_all
 from hpcperf.store.catalog import Catalog
 from hpcperf.store.records import Records
 from hpcperf.store.runs import Run, StoredPart
 from hpcperf.store.series import Series
-from hpcperf.store.tables import Table
 
 _COLUMNS = ["item", "name", "count", "unit", "kind", "start", "end", "details"]
 _SHOWN_ROWS = 30
@@ -189,28 +186,3 @@ def describe_import(catalog: Catalog, segment: str | None, notes: list[str]) -> 
 
 def _frame(rows: list[dict[str, Any]], columns: list[str]) -> pd.DataFrame:
     return pd.DataFrame([[row.get(name) for name in columns] for row in rows], columns=columns, dtype=object)
-
-
-def _faults(table: Table) -> list[str]:
-    faults = []
-    for column, chunk in ((column, chunk) for column in table.columns for chunk in range(table.chunk_count)):
-        try:
-            table.read(column, chunk)
-            if table.columns[column].is_text and chunk == 0:
-                table.labels(column)
-        except HpcperfError as problem:
-            faults.append(str(problem))
-    return faults
-
-
-def check_chunks(catalog: Catalog) -> Result:
-    """One row for each chunk that is missing or fails its checksum."""
-    tables = [(part, table) for part in catalog.parts for table in part.tables.values()]
-    found = run_all("check", [partial(_faults, table) for _, table in tables])
-    rows = [
-        {"source": part.source.name, "problem": fault}
-        for (part, _), faults in zip(tables, found, strict=True)
-        for fault in faults
-    ]
-    total = sum(table.chunk_count * len(table.columns) for _, table in tables)
-    return Result(_frame(rows, ["source", "problem"]), notes=[f"{total - len(rows):,} of {total:,} chunks are whole."])

@@ -14,7 +14,7 @@ from hpcperf.cli.cluster import on_cluster
 if TYPE_CHECKING:
     from hpcperf.model.result import Result
 
-_MOST_ROWS = 1000
+_MOST_ROWS, _NARROWEST_TEXT = 1000, 16
 
 
 def printable(text: str) -> str:
@@ -77,7 +77,15 @@ def print_table(rows: list[dict[str, Any]], units: dict[str, str], missing: str 
     for row in rows[:_MOST_ROWS]:
         cells = (str(v) if isinstance(v, int) and name not in units else _cell(v) for name, v in row.items())
         table.add_row(*(Text(cell or missing) for cell in cells))
-    Console(width=None if sys.stdout.isatty() else 200).print(table)
+    console = Console(width=None if sys.stdout.isatty() else 200)
+    # Rich would crop a table that cannot fold enough, and a number that has lost digits is a wrong number.
+    widths = (max(cell.cell_len for cell in (column.header, *column.cells)) for column in table.columns)  # type: ignore[union-attr]
+    needed = (
+        width if column.no_wrap else min(width, _NARROWEST_TEXT)
+        for width, column in zip(widths, table.columns, strict=True)
+    )
+    console.width = max(console.width, sum(needed) + 3 * len(table.columns))
+    console.print(table)
     if len(rows) > _MOST_ROWS:
         click.echo(f"... and {len(rows) - _MOST_ROWS:,} more rows; --csv and --json print them all.")
 

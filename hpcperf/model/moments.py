@@ -49,7 +49,7 @@ class TimeBase:
     def nanoseconds(self, given: GivenMoment) -> int:
         when = moment(given)
         if not isinstance(when, pd.Timestamp):
-            return self.origin + round(when * SECOND)
+            return self.origin + round(float(when) * SECOND)
         if not self.on_wall_clock:
             raise HpcperfError("The data has no wall clock. Give seconds from its start, or anchor it with --start.")
         return int(when.value)

@@ -116,6 +116,8 @@ class Tenancy:
             for run in self._runs(signal.series, nodes := signal.nodes):
                 reached[run].update(nodes)
         runs = scope.runs()
+        if self.is_amount:
+            _refuse_outdated_phases(runs, list(reached))
         reasons = [self._reason(run) for run in runs if run not in reached]
         if len(reasons) == len(runs) and (reasons or not scope.catalog.runs):
             raise HpcperfError(reasons[0] if reasons else f"The store holds no run to attribute {measure} to.")
@@ -157,7 +159,8 @@ class Tenancy:
         if len(run.timebases) > 1 or run.timebases[0] not in timebases:
             return (
                 f"Run {run.name} is on {listing(run.timebases)} and {measure} on {listing(timebases)}, so they need an "
-                "anchor. Import whichever has no wall clock again with --replace and --start TIME, or --set job=ID."
+                "anchor. Import whichever has no wall clock again with --replace and --start TIME, or --set job=ID. "
+                "Or let hpcperf align STORE --apply find the run in the readings."
             )
         if run.nodes == [""]:
             return (
@@ -168,3 +171,22 @@ class Tenancy:
             f"Run {run.name} was on {listing(run.nodes)}, and there is {measure} only for "
             f"{listing(sorted(self._nodes))}. If they are the same, import one again with --node NAME --replace."
         )
+
+
+def _refuse_outdated_phases(asked: list[Run], reached: list[Run]) -> None:
+    """Detected phases are not stored beside another run, but one can come later, and they would take from its share."""
+    for detected in reached:
+        if not (sources := [part.source.name for part in detected.parts if part.source.format == "detected"]):
+            continue
+        # Phases that were added to an imported run leave its share as it was, unless a trace has joined that run.
+        for other in reached if detected.name.startswith("detected") else [detected]:
+            is_apart = len(detected.jobs) == len(other.jobs) == 1 and detected.jobs != other.jobs
+            shared = min(other.end, detected.end) - max(other.start, detected.start)
+            is_meanwhile = other.timebases == detected.timebases and shared > 0
+            is_here = "" in detected.nodes or bool({"", *detected.nodes} & set(other.nodes))
+            is_measured = any(part.source.format != "detected" for part in other.parts)
+            if is_measured and is_meanwhile and is_here and not is_apart and (detected in asked or other in asked):
+                raise HpcperfError(
+                    f"Run {other.name} is on the nodes and in the time of phases that were detected before, which "
+                    f"would take from its share. Remove them with: hpcperf remove STORE --source {sources[0]}"
+                )

@@ -35,7 +35,7 @@ def _run_task(pieces: list[Work], reduction: Reduction) -> Partial:
     for piece in pieces:
         for rows in piece.scan(reader):
             partials.append(reduction.apply(rows))
-            if len(partials) > _MERGE_EVERY:
+            if len(partials) > _MERGE_EVERY or sum(map(len, partials)) > setting("result-rows"):
                 partials = [merge(partials)]
     merged = merge(partials)
     merged.chunks = reader.chunks_read

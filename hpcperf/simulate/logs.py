@@ -28,6 +28,10 @@ currency = "EUR"
 carbon = 380
 
 [[sensors]]
+name = "power"
+measures = "power[W]:instant"
+
+[[sensors]]
 name = "cooling_power"
 measures = "power[kW]:mean"
 role = "cooling"

@@ -19,8 +19,9 @@ from hpcperf.views.machine import Machine
 from hpcperf.views.questions import QuestionBox
 from hpcperf.views.samples import Samples
 from hpcperf.views.selection import Selection, write_nodes, write_ranks
+from hpcperf.views.text import text_pane
 from hpcperf.views.timeline import Timeline
-from hpcperf.views.view import CONTROL, SELECTED, Source, View, default_run, labelled, load_extension, text_pane
+from hpcperf.views.view import CONTROL, SELECTED, Source, View, default_run, labelled, load_extension
 
 VIEWS: dict[str, type[View]] = {
     "Timeline": Timeline, "Contexts": ContextTree, "Machine": Machine, "Samples": Samples, "Analyses": Analyses,
@@ -91,7 +92,7 @@ class App(pn.viewable.Viewer):  # type: ignore[misc]
         for name, box in self._inputs.items():
             box.param.watch(lambda event, name=name: self._typed(name, event.new), "value")
         self._time = text_pane(align="center", styles={"font-size": "12px"}, css_classes=["chosen-time"], margin=(0, 6))
-        self._clear = pn.widgets.Button(name="Clear", button_type="light", height=28, **CONTROL)
+        self._clear = pn.widgets.Button(label="Clear", color="light", height=28, **CONTROL)
         self._clear.on_click(lambda _: self.selection.param.update(time=None, ranks=[], nodes=[]))
         choices = [labelled("Run", self._run), labelled("Ranks", self._inputs["ranks"])] if self.store.runs else []
         return pn.Row(

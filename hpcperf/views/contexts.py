@@ -18,7 +18,8 @@ from hpcperf.views.charts.parts import caption, caption_text, pixel_width
 from hpcperf.views.charts.table import new_table, show_rows
 from hpcperf.views.selection import quoted_name, quoted_text, rank_condition, time_condition
 from hpcperf.views.style import GREY, phase_color, titled
-from hpcperf.views.view import NothingToShow, View, has_meter, notes_html, text_pane
+from hpcperf.views.text import text_pane
+from hpcperf.views.view import NothingToShow, View, has_meter, notes_html
 
 _SEVERAL = "#d5dde6"
 

@@ -11,6 +11,7 @@ import panel as pn
 from panel.io.state import set_curdoc
 
 from hpcperf.model.errors import HpcperfError
+from hpcperf.views.text import text_pane
 
 T = TypeVar("T")
 _workers = ThreadPoolExecutor(8, "hpcperf-view")
@@ -27,10 +28,8 @@ class Status:
     """A view's spinner and its error."""
 
     def __init__(self) -> None:
-        self.spinner = pn.pane.HTML(width=20, height=20, align="center", margin=(0, 6), stylesheets=[_SPINNER])
-        self.alert = pn.pane.HTML(
-            visible=False, sizing_mode="stretch_width", disable_math=True, css_classes=["problem"]
-        )
+        self.spinner = text_pane(width=20, height=20, align="center", margin=(0, 6), stylesheets=[_SPINNER])
+        self.alert = text_pane(visible=False, sizing_mode="stretch_width", css_classes=["problem"])
         self._problems: dict[object, str] = {}
         self._busy = 0
 

@@ -19,8 +19,9 @@ from hpcperf.views.charts.parts import pixel_width
 from hpcperf.views.charts.time_axis import TimeAxis, TimeRange, label_last
 from hpcperf.views.facility import plant_lanes, pue_lines, total_power
 from hpcperf.views.job_card import card_html, job_numbers
+from hpcperf.views.text import text_pane
 from hpcperf.views.timeline import Timeline
-from hpcperf.views.view import NothingToShow, has_meter, metric_order, text_pane
+from hpcperf.views.view import NothingToShow, has_meter, metric_order
 from hpcperf.views.zooming import ZoomingView
 
 _SLIDER_STEPS = 1000
@@ -67,7 +68,7 @@ class Machine(ZoomingView):
             pn.pane.Bokeh(margin=0),
             text_pane(width=WIDTH - 12, css_classes=["job"], margin=6),
         )
-        self._open_run = pn.widgets.Button(visible=False, button_type="primary", height=30, margin=6)
+        self._open_run = pn.widgets.Button(visible=False, color="primary", height=30, margin=6)
         self._open_run.on_click(lambda _: self.param.trigger("run_opened"))
         self._below = pn.Column(sizing_mode="stretch_width")
         self._load_card = self._loader(self._job_card, self._draw_card)
@@ -214,7 +215,7 @@ class Machine(ZoomingView):
 
     def _draw_card(self, card: tuple[str, str | None]) -> None:
         self._card.object, run = card
-        self._open_run.param.update(name=f"Open run {run}", visible=bool(run) and not self.shows_runs)
+        self._open_run.param.update(label=f"Open run {run}", visible=bool(run) and not self.shows_runs)
         self._below.objects = [Timeline(self.store, run=run)] if run and self.shows_runs else []
         if run:
             self.selection.run = run

@@ -55,7 +55,7 @@ class QuestionBox(ResultView):
         )  # fmt: skip
         self._input.param.watch(lambda event: setattr(self, "question", event.new), "value")
         self._filter = pn.widgets.Checkbox.from_param(
-            self.param.filtered, name="Within the selection", visible=False, **CONTROL
+            self.param.filtered, label="Within the selection", visible=False, **CONTROL
         )
         return [self._input, self._filter]
 
@@ -87,11 +87,11 @@ class QuestionBox(ResultView):
     def _draw(self, offers: tuple[list[Any], list[str]]) -> None:
         """Names and examples come first, so that they are there even if the question is refused."""
         self._input.names, examples = offers
-        if examples != [button.name for button in self._examples]:
+        if examples != [button.label for button in self._examples]:
             self._examples.objects = [self._example(question) for question in examples]
         self._ask()
 
     def _example(self, question: str) -> Any:
-        button = pn.widgets.Button(name=question, height=24, margin=(2, 6, 2, 0), stylesheets=[_CHIP])
+        button = pn.widgets.Button(label=question, height=24, margin=(2, 6, 2, 0), stylesheets=[_CHIP])
         button.on_click(lambda _: setattr(self, "question", question))
         return button

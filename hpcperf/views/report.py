@@ -127,9 +127,9 @@ def _page(title: str, sections: list[_Section]) -> str:
     script, divs = components(layouts) if layouts else ("", [])
     places: Iterator[str] = iter(divs)
     body = "".join(s.html + (next(places) if s.layout is not None else "") + notes_html(s.notes) for s in sections)
-    library = Resources(
-        mode="inline", components=["bokeh", "bokeh-widgets", "bokeh-tables"], log_level="warn"
-    ).render_js()
+    # Not `render_js`, which also links the scripts of whatever extensions this process has loaded.
+    resources = Resources(mode="inline", components=["bokeh", "bokeh-widgets", "bokeh-tables"], log_level="warn")
+    library = "".join(f"<script>{code}</script>" for code in resources.js_raw)
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{_POLICY}">
 <meta name="viewport" content="width=device-width"><title>{escape(title)} – hpcperf</title>

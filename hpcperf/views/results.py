@@ -13,7 +13,8 @@ from hpcperf.model.errors import HpcperfError
 from hpcperf.model.result import Result
 from hpcperf.views.charts.parts import restyle
 from hpcperf.views.charts.table import MOST_ROWS, new_table, show_rows
-from hpcperf.views.view import View, notes_html, text_pane
+from hpcperf.views.text import text_pane
+from hpcperf.views.view import View, notes_html
 
 #: A table with more columns goes above its plot, and not beside it.
 _NARROW = 4
@@ -35,7 +36,7 @@ def rendered(result: Result) -> Answer:
                 for panel in (picture if isinstance(picture, hv.Layout) else [picture])
             ]
     for figure in figures:
-        for plot in figure.select(Plot):
+        for plot in figure.select({"type": Plot}):
             restyle(plot)
         if isinstance(figure, Plot | GridPlot):
             figure.toolbar.autohide = True

@@ -20,6 +20,7 @@ from hpcperf.views.charts.parts import FONT, MUTED, without_hints
 from hpcperf.views.charts.time_axis import TimeAxis
 from hpcperf.views.loading import Loader, Status
 from hpcperf.views.selection import Selection
+from hpcperf.views.text import text_pane
 
 T = TypeVar("T")
 Source = hpcperf.Store | str | os.PathLike[str]
@@ -46,10 +47,6 @@ class _Lack(NamedTuple):
     command: str
 
 
-def text_pane(html: str = "", **options: Any) -> Any:
-    return pn.pane.HTML(html, disable_math=True, **options)
-
-
 def labelled(label: str, widget: Any) -> Any:
     text = text_pane(escape(label), align="center", margin=(0, 0, 0, 10), styles={"color": MUTED, "font-size": "12px"})
     return pn.Row(text, widget, align="center")
@@ -64,7 +61,7 @@ def load_extension() -> None:
     """In a notebook, put the scripts in the page itself: a cluster's browser often reaches no CDN."""
     if pn.state._is_pyodide or pn.extension._loaded or (pn.state.curdoc and pn.state.curdoc.session_context):
         return
-    pn.extension(inline=True)
+    pn.extension(inline=True, browser_info=False)  # that invisible component would link its styles
 
 
 class View(pn.viewable.Viewer):  # type: ignore[misc]
@@ -90,7 +87,7 @@ class View(pn.viewable.Viewer):  # type: ignore[misc]
         self._empty = text_pane(visible=False, sizing_mode="stretch_width")
         self._code = text_pane(visible=False, sizing_mode="stretch_width")
         self._reload = self._loader(self._load_or_lack, self._draw_or_lack)
-        self._shows_code = pn.widgets.Toggle(name="Python", button_type="light", height=28, **CONTROL)
+        self._shows_code = pn.widgets.Toggle(label="Python", color="light", height=28, **CONTROL)
         self._shows_code.param.watch(lambda _: self._show_code(), "value")
         self._body = self._build()
         controls = self._controls()
@@ -145,12 +142,12 @@ class View(pn.viewable.Viewer):  # type: ignore[misc]
 
     def still(self) -> Any:
         """The charts as they are now, as a Bokeh layout for a page with no server. The view is of no use after."""
-        for plot in self._charts.select(Plot):
+        for plot in self._charts.select({"type": Plot}):
             plot._event_callbacks.clear()
             plot.toolbar.update(active_drag=None, active_scroll=None)
             plot.tools = [tool for tool in plot.tools if isinstance(tool, InspectTool)]
             plot.toolbar_location = None
-        for text in self._charts.select(Div):
+        for text in self._charts.select({"type": Div}):
             text.text = without_hints(text.text)
         return self._charts
 

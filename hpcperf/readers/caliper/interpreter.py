@@ -200,10 +200,10 @@ class _Interpreter:
         calls = [self._part.tree.frames[context].value.lower().removeprefix("mpi_") for context in contexts.tolist()]
         columns = take(placed, rows) | self._part.label_column("messages", "kind", MESSAGE_KINDS, kind)
         columns |= self._part.label_column("messages", "operation", calls, np.where(kind == 2, codes, NO_CODE))
+        # Each rank numbers its other communicators by itself, so their ids say nothing between ranks.
+        columns["communicator"] = np.where(foreign, MISSING, field("mpi.comm"))
         columns |= {"peer": np.where(foreign | (peer < 0), MISSING, peer), "bytes": field("mpi.msg.size")}
-        self._part.add(
-            "messages", location[rows], columns | {"tag": field("mpi.msg.tag"), "communicator": field("mpi.comm")}
-        )
+        self._part.add("messages", location[rows], columns | {"tag": field("mpi.msg.tag")})
 
     def _add_exclusive(self) -> None:
         columns = concatenate(self._inclusive)

@@ -53,6 +53,10 @@ class LocationMessages:
         peers, collective = self._peers(rows), rows[:, raw.KIND] == raw.COLLECTIVE
         unknown = np.sum((peers == MISSING) & ~collective)
         part.note("dropped", "The peers of messages on undefined communicators are not known", unknown)
+        # All ranks share one id for MPI_COMM_SELF, whose collectives must not be taken for each other's.
+        is_alone = np.isin(
+            rows[:, raw.COMMUNICATOR], [key for key, ranks in self._communicators.items() if len(ranks) == 1]
+        )
         operations = np.where(collective & (rows[:, raw.TAG] < len(_OPERATIONS)), rows[:, raw.TAG], NO_CODE)
         columns |= part.label_column("messages", "kind", MESSAGE_KINDS, rows[:, raw.KIND] - raw.SEND)
         columns |= part.label_column("messages", "operation", _OPERATIONS, operations)
@@ -61,7 +65,7 @@ class LocationMessages:
             "bytes": rows[:, raw.LENGTH].copy(),
             "bytes_received": np.where(collective, rows[:, raw.RECEIVED], MISSING),
             "tag": np.where(collective, MISSING, rows[:, raw.TAG]),
-            "communicator": rows[:, raw.COMMUNICATOR].copy(),
+            "communicator": np.where(collective & is_alone, MISSING, rows[:, raw.COMMUNICATOR]),
             "request": rows[:, raw.REQUEST].copy(),
         }
         part.add("messages", self._location, columns)

@@ -16,7 +16,7 @@ from hpcperf.views.charts.parts import (
     number_ticks,
     shortened,
 )
-from hpcperf.views.style import INK, contrasting
+from hpcperf.views.style import contrasting
 
 _LEVEL_HEIGHT, _LETTER_WIDTH, _MOST_HEIGHT = 30, 6.6, 330
 
@@ -52,7 +52,6 @@ class IcicleChart:
         self._texts = empty_source("x", "y", "text", "ink")
         boxes = plot.quad(
             "left", "right", "top", "bottom", source=self._boxes, fill_color="color", line_color="white",
-            hover_line_color=INK, hover_fill_color="color",
         )  # fmt: skip
         plot.text(
             "x", "y", "text", source=self._texts, text_color="ink", text_font={"value": FONT}, text_font_size="11px",

@@ -168,7 +168,6 @@ class StatesChart:
         mix = plot.image("top0", *place, source=self._mix, global_alpha=0)
         self._outlines = plot.quad(
             "left", "right", "top", "bottom", source=self._calls, fill_alpha=0, line_color="white", line_width=0.5,
-            hover_line_color=INK, hover_line_width=1.5, hover_line_alpha=1, hover_fill_alpha=0,
         )  # fmt: skip
         plot.text(
             "x", "y", "text", source=self._texts, text_color="ink", text_font={"value": FONT}, text_font_size="11px",
