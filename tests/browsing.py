@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-PATIENCE = int(os.environ.get("P", 180))
+PATIENCE = 180
 _CHART = """
 const chart = (name) => {
   const views = [...Bokeh.index.query((view) => view.model.name == name && view.el?.offsetParent)]

@@ -272,13 +272,17 @@ def test_views_work_in_jupyterlab(tmp_path, visit, demo_store):
         "timeline.selection.time[0]).value / 1e9))",
         "QuestionBox(store, selection=timeline.selection)",
     ]
+    empty = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
     notebook = {
-        "cells": [{"cell_type": "code", "id": str(n), "metadata": {}, "outputs": [], "execution_count": None, "source": code} for n, code in enumerate(cells)],
-        "metadata": {"kernelspec": {"name": "python3", "display_name": "Python 3"}}, "nbformat": 4, "nbformat_minor": 5,
-    }  # fmt: skip
+        "cells": [empty | {"id": str(number), "source": code} for number, code in enumerate(cells)],
+        "metadata": {"kernelspec": {"name": "python3", "display_name": "Python 3"}},
+        "nbformat": 4,
+        "nbformat_minor": 5,
+    }
     (tmp_path / "views.ipynb").write_text(json.dumps(notebook))
     options = [
-        "--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--LabApp.news_url=", "--LabApp.extension_manager=readonly",
+        "--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--LabApp.news_url=",
+        "--LabApp.extension_manager=readonly",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate", "--LabApp.expose_app_in_browser=True",
     ]  # fmt: skip
     folders = {f"JUPYTER_{kind}_DIR": str(tmp_path / kind) for kind in ("CONFIG", "RUNTIME", "DATA")}

@@ -186,8 +186,9 @@ def test_the_download_is_the_answer_and_runs_no_formula(ingest, write):
 @pytest.mark.parametrize("view", ALL)
 def test_a_view_gives_the_python_that_makes_it_again(demo_store, view):
     settings = {
-        Timeline: {"color": "region", "lanes": ["power"]}, ContextTree: {"measure": "energy"}, Machine: {"statistic": "min"},
-        Samples: {"source": "states", "y": "call"}, Analyses: {"analysis": "clocks"}, QuestionBox: {"question": "hottest node"},
+        Timeline: {"color": "region", "lanes": ["power"]}, ContextTree: {"measure": "energy"},
+        Machine: {"statistic": "min"}, Samples: {"source": "states", "y": "call"},
+        Analyses: {"analysis": "clocks"}, QuestionBox: {"question": "hottest node"},
     }[view]  # fmt: skip
     first = view(
         demo_store,

@@ -8,7 +8,7 @@ import re
 from dataclasses import replace
 
 from hpcperf.model.errors import HpcperfError
-from hpcperf.query.english_forms import EXAMPLES, HEADS, NUMBER_WORDS, PERIOD_WORDS, STATE_WORDS
+from hpcperf.query.english_forms import ANALYSIS_EXAMPLES, EXAMPLES, HEADS, NUMBER_WORDS, PERIOD_WORDS, STATE_WORDS
 from hpcperf.query.english_measures import Measures, Slots
 from hpcperf.query.english_qualifiers import Draft, NotUnderstood, Qualifiers
 from hpcperf.query.syntax import Call, Literal, Logic, Name, Node, Order, Output, Query, Test, conjunction
@@ -59,7 +59,9 @@ def compile_english(catalog: Catalog, question: str) -> tuple[Query, list[str]]:
                     qualifiers.problems += [refusal.problem] * bool(refusal.problem)
     if qualifiers.problems:
         raise HpcperfError(qualifiers.problems[0])
-    forms = sorted(EXAMPLES, key=lambda form: -difflib.SequenceMatcher(None, text.lower(), form).ratio())[:3]
+    forms = sorted(
+        [*EXAMPLES, *ANALYSIS_EXAMPLES], key=lambda form: -difflib.SequenceMatcher(None, text.lower(), form).ratio()
+    )[:3]
     listed = "".join(f"\n  {form}" for form in forms)
     raise HpcperfError(
         f"The question was not understood. The nearest forms are:{listed}\n"

@@ -141,6 +141,8 @@ HEADS: list[tuple[str, dict[str, str]]] = [
 ]
 
 #: One of each form, with the names of the demo. They are offered when a question is not understood.
+#: Answered by an analysis, and not by a query.
+ANALYSIS_EXAMPLES = ["what drives cpu_temp", "which phase heats the node most", "which nodes run hot"]
 EXAMPLES = [
     "how many cache misses occurred during phase solve",
     "how many cache misses did each rank have",

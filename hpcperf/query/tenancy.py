@@ -154,7 +154,7 @@ class Tenancy:
         if run.clock != Clock.UTC and timebases == ["UTC"]:
             return (
                 f"Run {run.name} has no wall clock, so it needs an anchor to be joined to {measure}. Import it again "
-                "with --replace and either --start TIME or --set job=ID."
+                "with --replace and either --start TIME or --set job=ID. Or let hpcperf align STORE --apply find it."
             )
         if len(run.timebases) > 1 or run.timebases[0] not in timebases:
             return (

@@ -9,7 +9,7 @@ from hpcperf.readers.otf2.archive import Archive
 from hpcperf.readers.part import Part
 
 _OPERATIONS = [name.lower() for _, name in sorted(_otf2.CollectiveOp._names.items())]
-_ENVELOPE = [raw.REF, raw.COMMUNICATOR, raw.TAG]
+_ENVELOPE = np.array([raw.REF, raw.COMMUNICATOR, raw.TAG])
 _UNKNOWN_ENVELOPE = [0, MISSING, MISSING]
 
 
