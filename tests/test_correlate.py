@@ -55,6 +55,13 @@ def test_gaps_jitter_and_a_slower_driver_leave_the_effects(ingest, random):
     require_planted(by_driver(hpcperf.correlate(ingest(data.drop(columns="aux0"), slower), "cpu_temp")))
 
 
+def test_a_driver_that_is_read_seldom_is_named_with_a_step(ingest, random):
+    data = worlds.planted(random, "n", others=0)
+    store = ingest(data.drop(columns="mem_bw (GB/s)"), data[["time", "node", "mem_bw (GB/s)"]][::6])
+    assert noted(hpcperf.correlate(store, "cpu_temp"), "mem_bw (every 30s)", "--step 1min")
+    assert not noted(hpcperf.correlate(store, "cpu_temp", step="30s"), "Read less often")
+
+
 def test_each_driver_can_have_its_own_delay(ingest, random):
     fast, slow = (worlds.autoregressive(random, 1500, 0.8) for _ in range(2))
     y = 2 * fast + 3 * worlds.lagged(slow, 6, 40) + 0.2 * random.normal(size=1500)

@@ -3,6 +3,8 @@
 Each node is a simulation of its own, so one import holds many.
 """
 
+import itertools
+
 import numpy as np
 import pandas as pd
 from scipy import ndimage, signal
@@ -122,3 +124,27 @@ def write_jobs(path, jobs):
 
 def covers(rows, column, truth):
     return (rows[f"{column}_low"] <= truth) & (truth <= rows[f"{column}_high"])
+
+
+LOOP = {"solve": (0.2, 120.0), "halo": (0.06, 66.0), "reduce": (0.036, 36.0), "write": (0.6, 14.0)}
+LOOP_GAIN, LOOP_TIME_CONSTANT = 0.2, 20.0
+
+
+def looping_node(random, node, instant=False, offset=0.0, seconds=600):
+    """A loop of `LOOP`'s seconds and added watts, which writes every tenth time, under a meter that is read each
+    second by a clock `offset` seconds ahead. Gives the readings and the intervals."""
+    fine, margin = 1000, 200
+    watts, spans, now = np.full((seconds + 2 * margin) * fine, IDLE_WATTS), [], margin * fine
+    for phase in itertools.cycle(["solve", "halo", "reduce"] * 10 + ["write"]):
+        end = now + int(LOOP[phase][0] * random.uniform(0.6, 1.4) * fine)
+        if end > (margin + seconds) * fine:
+            break
+        watts[now:end] += LOOP[phase][1]
+        spans.append((*(START + pd.Timedelta(milliseconds=at) for at in (now, end)), phase))
+        now = end
+    heat = lagged(watts, LOOP_TIME_CONSTANT * fine, 3 * fine)[fine::fine]
+    power = watts[fine::fine] if instant else watts.reshape(-1, fine).mean(axis=1)[:-1]
+    columns = {"power": (power, 1.5), "cpu_temp (degC)": (20 + LOOP_GAIN * heat, 0.15)}
+    readings = table(node, 1, {name: random.normal(*column) for name, column in columns.items()})
+    readings["time"] += pd.Timedelta(seconds=1 + offset)
+    return readings, pd.DataFrame(spans, columns=["start", "end", "region"]).assign(rank=0, node=node)

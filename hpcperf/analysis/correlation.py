@@ -9,8 +9,10 @@ import pandas as pd
 from hpcperf.analysis.correlation_findings import FALSE_DISCOVERY_RATE, Findings, examine
 from hpcperf.analysis.correlation_signs import check_signs, first_time, moments
 from hpcperf.analysis.drivers import Place, Variable, all_variables, find_variable, measures_the_same, stem_of
+from hpcperf.analysis.drivers_doubts import misaligned_clocks, slow_drivers
 from hpcperf.analysis.drivers_fit import HELD_OUT, Trial, hold_out
 from hpcperf.analysis.drivers_frames import Stretch, joined
+from hpcperf.analysis.drivers_moments import match_readings
 from hpcperf.analysis.drivers_program import PHASE, program_measures
 from hpcperf.analysis.drivers_study import Selection, Study, final_notes, plan_study, runs_of
 from hpcperf.model.errors import HpcperfError, listing
@@ -142,6 +144,10 @@ def _method(study: Study) -> str:
     )
 
 
+def _doubts(scope: Scope, study: Study) -> list[str]:
+    return misaligned_clocks(scope.catalog, study) + slow_drivers(study)
+
+
 def pooled_result(scope: Scope, study: Study, are_named: bool) -> Result:
     findings = examine(study, study.stretches, are_named)
     details, warnings = check_signs(study, findings)
@@ -159,7 +165,7 @@ def pooled_result(scope: Scope, study: Study, are_named: bool) -> Result:
             notes.append(f"The drivers give {study.target.name} almost exactly. It may be worked out from them.")
     table, notes = (
         findings.table.reset_index(drop=True),
-        final_notes(scope, *warnings, ASSOCIATIONS, _method(study), *notes),
+        final_notes(scope, *warnings, *_doubts(scope, study), ASSOCIATIONS, _method(study), *notes),
     )
     return Result(table, _units(table), notes, ["driver"], analysis="correlate", details=details)
 
@@ -195,9 +201,8 @@ def _grouped_result(scope: Scope, study: Study, are_named: bool, by: str) -> Res
         raise HpcperfError(f"No {by} can be analysed by itself. {notes[0]}")
     table = pd.concat(tables, ignore_index=True)
     table.insert(0, by, table.pop(by))
-    notes = final_notes(
-        scope, ASSOCIATIONS, _method(study), f"False discoveries are controlled within each {by}.", *notes
-    )
+    within = f"False discoveries are controlled within each {by}."
+    notes = final_notes(scope, *_doubts(scope, study), ASSOCIATIONS, _method(study), within, *notes)
     return Result(table, _units(table), notes, [by, "driver"], analysis="correlate")
 
 
@@ -213,5 +218,5 @@ def correlate(
         raise HpcperfError(f"--by {by}: use node or period.")
     selection = selection or Selection()
     scope = selection.scope(catalog)
-    study = _plan(scope, target, drivers, selection)
+    study = match_readings(scope, _plan(scope, target, drivers, selection), may_shift=False)
     return _grouped_result(scope, study, bool(drivers), by) if by else pooled_result(scope, study, bool(drivers))

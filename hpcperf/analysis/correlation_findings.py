@@ -20,10 +20,10 @@ from hpcperf.analysis.correlation_pairs import (
 )
 from hpcperf.analysis.drivers import Variable
 from hpcperf.analysis.drivers_effects import UNKNOWN, independent_columns
-from hpcperf.analysis.drivers_fit import Fit, fit_drivers, read_pilot
+from hpcperf.analysis.drivers_fit import Fit, fit_drivers, hold_out, read_pilot
 from hpcperf.analysis.drivers_frames import FEWEST_ROWS, Frame, Stretch, equal_parts, read_frames
 from hpcperf.analysis.drivers_study import Study, per
-from hpcperf.analysis.thermal_response import inverse
+from hpcperf.analysis.thermal_response import Response, inverse
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.shapes import Array
 
@@ -40,6 +40,8 @@ _CHECKED_PARTS = 4
 _NEEDED_SHARE = 0.5
 #: A phase must have this share of the time to be the one against which the others are measured.
 _REFERENCE_SHARE = 0.05
+#: A fit with this share of the mean's error on the held-out time predicts nothing.
+_NO_BETTER = 0.97
 
 
 class Choice(NamedTuple):
@@ -189,7 +191,23 @@ def examine(study: Study, stretches: list[Stretch], are_named: bool) -> Findings
     if fit and pairs.target_rows[1] < 0.9 * pairs.target_rows[0]:
         share = 100 * pairs.target_rows[1] / pairs.target_rows[0]
         notes.append(f"Effects rest on the {share:.0f} % of the target's readings at which the drivers are all known.")
-    return Findings(_table(study, pairs, usable, fitted, fit), pairs, fit, choice, cuts, notes)
+    table = _table(study, pairs, usable, fitted, fit)
+    if fit and table["significant"].any() and _is_only_a_first_step(fit):
+        notes.append(
+            f"No effects are given: {study.target.name} moves with {listing(table['driver'][table['significant']])} "
+            "from one step to the next, but no response was found that predicts it better than its mean, so where it "
+            "would settle is not known. Try a longer --step, or more of the time."
+        )
+        fit, table = None, _table(study, pairs, usable, fitted, None)
+    return Findings(table, pairs, fit, choice, cuts, notes)
+
+
+def _is_only_a_first_step(fit: Fit) -> bool:
+    """Whether a slow response may have been taken for noise, so that the effects are only its beginning."""
+    if any(response != Response() for response in fit.model.responses) or not fit.model.wanders:
+        return False
+    trial = hold_out(fit)
+    return trial is not None and trial.error > _NO_BETTER * trial.error_of_mean
 
 
 def _lacking(pairs: Pairs, stretches: list[Stretch], some: list[Stretch], fitted: list[int]) -> list[Frame]:

@@ -98,6 +98,8 @@ class Effects:
         self._least = _ROUNDING * total[-1, -1] / max(self.freedom, 1)
         #: Of the whitened noise. It is never less than the rounding error of these sums.
         self.variance = max((total[-1, -1] - self.values @ total[:-1, -1]) / max(self.freedom, 1), self._least)
+        #: The share of the whitened target's variance that the drivers account for.
+        self.explained = float(1 - self.variance * sums.freedom / total[-1, -1]) if total[-1, -1] > 0 else 0.0
         self._blocks, self._combs = _Jackknife(sums.by_block, self.values), _Jackknife(sums.by_comb, self.values)
         self._trials = np.ones(len(self.values), int)
         plain = np.array([self.of(driver).p for driver in range(len(model.owner))])

@@ -36,6 +36,13 @@ class Fit:
         longest = longest_response([sample for _, sample in self.searched]).time_constant
         return all(response.time_constant < 0.95 * longest for response in self.model.responses)
 
+    @property
+    def explained(self) -> float:
+        """The share of the target's variance that the drivers account for: as it is, or with the noise made white."""
+        left = sum(np.var((one.target - predict(self.model, one))[one.rows]) for _, one in self.searched)
+        whole = sum(np.var(one.target[one.rows]) for _, one in self.searched)
+        return max(float(1 - left / whole) if whole else 0.0, self.effects.explained, 0.0)
+
 
 def spread_out(lengths: list[int], rows: int, most: int) -> list[int]:
     """Evenly spaced entries that together have about that many rows; and the longest, which sets what can be seen."""

@@ -18,7 +18,7 @@ from hpcperf.store.runs import Run
 PHASE = "phase"
 #: A run's bins do not begin where a meter's cells do, so they are up to this many times finer.
 _FINEST = 16
-_WANTED_CELLS, _MOST_CELLS = 2_000_000, 20_000_000
+_WANTED_CELLS, MOST_CELLS = 2_000_000, 20_000_000
 
 
 @dataclass
@@ -40,9 +40,12 @@ class ProgramVariable:
     phase: str = ""
     traces: dict[str, list[Trace]] = field(default_factory=lambda: defaultdict(list))
 
-    def at(self, place: Place) -> Input:
+    def traces_at(self, place: Place) -> list[Trace]:
         nodes = [*place.nodes, NONE] if place.nodes else list(self.traces)
-        found = [t for node in nodes for t in self.traces.get(node, []) if t.run.timebases == [place.timebase]]
+        return [t for node in nodes for t in self.traces.get(node, []) if t.run.timebases == [place.timebase]]
+
+    def at(self, place: Place) -> Input:
+        found = self.traces_at(place)
         curves = [trace.curve for trace in found]
         if self.phase and (spread := len({trace.node for trace in found})) > 1:
             curves = [Curve(curve.edges, curve.left / spread, curve.right / spread) for curve in curves]
@@ -70,23 +73,33 @@ def program_measures(run: Run) -> dict[str, bool]:
     return measures
 
 
-def _main_threads(run: Run) -> tuple[Node | None, Counter[str]]:
-    """A rank's phase is its main thread's. Gives the condition for those, and how many each node has."""
+def main_threads(run: Run) -> list[int]:
+    """The locations whose phase is their rank's."""
     threads = [place for place in run.locations if place.kind == "thread"] or run.locations
-    names = sorted({place.thread or NONE for place in {one.rank: one for one in reversed(threads)}.values()})
+    names = {place.thread or NONE for place in {one.rank: one for one in reversed(threads)}.values()}
+    return [
+        at
+        for at, place in enumerate(run.locations)
+        if place.kind == threads[0].kind and (place.thread or NONE) in names
+    ]
+
+
+def _on_main_threads(run: Run) -> tuple[Node | None, Counter[str]]:
+    """The condition for the main threads, and how many each node has."""
+    threads = [run.locations[at] for at in main_threads(run)]
     tests: list[Node] = [
-        Test("IN", Name("thread"), tuple(map(Literal, names))),
+        Test("IN", Name("thread"), tuple(map(Literal, sorted({place.thread or NONE for place in threads})))),
         Test("=", Name("location_kind"), (Literal(threads[0].kind),)),
     ]
-    return conjunction(tests), Counter(place.node or NONE for place in threads if (place.thread or NONE) in names)
+    return conjunction(tests), Counter(place.node or NONE for place in threads)
 
 
 def _bin_length(runs: list[Run], step: int) -> int:
     cells = sum(len(run.nodes) * len(set(run.context_values(PHASE))) * ((run.end - run.start) / step) for run in runs)
-    if cells > _MOST_CELLS:
+    if cells > MOST_CELLS:
         raise HpcperfError(
             f"At a step of {format_duration(step)}, the runs' phases make {cells:,.0f} cells; the limit is "
-            f"{_MOST_CELLS:,}. Give a longer --step, or one --run."
+            f"{MOST_CELLS:,}. Give a longer --step, or one --run."
         )
     finer = next((ratio for ratio in (_FINEST, 8, 4, 2) if cells * ratio <= _WANTED_CELLS), 1)
     return max(step // finer, 1)
@@ -95,7 +108,7 @@ def _bin_length(runs: list[Run], step: int) -> int:
 def _binned(scope: Scope, run: Run, measure: str, is_amount: bool, length: int) -> tuple[dict[str, Array], Array, str]:
     """By phase, or under the measure's name: an array by node and bin. Also the bins' edges, and the unit."""
     where: list[Node] = [Test("=", Name("run"), (Literal(run.name),))]
-    threads, counts = _main_threads(run)
+    threads, counts = _on_main_threads(run)
     where += [threads] if measure == PHASE and threads else []
     call = Call("sum" if is_amount else "mean", (Name("duration" if measure == PHASE else measure),))
     time = Call("time", (Duration(length),))

@@ -12,6 +12,7 @@ from hpcperf.analysis.heat_jobs import heat_of_jobs
 from hpcperf.analysis.heat_phases import heat_of_phases
 from hpcperf.analysis.heat_places import model_places
 from hpcperf.analysis.heat_sensors import Sensors, by_rack, find_sensors
+from hpcperf.analysis.heat_steps import at_best_step
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.result import Result
 from hpcperf.query.scope import Scope
@@ -78,8 +79,10 @@ def heat(
     if by == "job":
         if not catalog.jobs.parts:
             raise HpcperfError("The store has no jobs. Import a scheduler's log.")
-        return _result(scope, sensors, by, heat_of_jobs(scope, sensors.study(scope, selection)), [])
+        study = at_best_step(scope, sensors.study(scope, selection), selection)
+        return _result(scope, sensors, by, heat_of_jobs(scope, study), [])
     study = by_rack(scope, sensors, selection) if by == "rack" else sensors.study(scope, selection)
+    study = at_best_step(scope, study, selection)
     modelled = study.by_place()
     if lacking := [one.name for one in sensors.places if by == "node" and one.name not in modelled]:
         scope.note(f"Left out, with too little data or none beside the power: {listing(lacking)}.")

@@ -13,44 +13,26 @@ import pandas as pd
 from hpcperf.analysis.correlation_findings import Findings, examine
 from hpcperf.analysis.correlation_pairs import counts, means, pooled, target_means
 from hpcperf.analysis.drivers import Place
+from hpcperf.analysis.drivers_doubts import misaligned_clocks
 from hpcperf.analysis.drivers_effects import UNKNOWN, Estimate, quantile
-from hpcperf.analysis.drivers_fit import Fit, Trial, fit_drivers, hold_out, read_pilot
+from hpcperf.analysis.drivers_fit import Fit, Trial, hold_out, read_pilot
 from hpcperf.analysis.drivers_frames import Frame
+from hpcperf.analysis.drivers_moments import match_readings
 from hpcperf.analysis.drivers_program import PHASE
 from hpcperf.analysis.drivers_study import Selection, Study, plan_study, runs_of
 from hpcperf.analysis.heat_jobs import Tenants, idle_power, tenants_of
 from hpcperf.analysis.heat_places import fit_heat, map_places, note_problems, thermal_of
 from hpcperf.analysis.heat_sensors import POWER, Sensors
+from hpcperf.analysis.heat_steps import at_best_step
 from hpcperf.model.errors import HpcperfError, listing
-from hpcperf.model.metrics import Kind
 from hpcperf.query.scope import Scope
 from hpcperf.query.syntax import Literal, Name, Test
 from hpcperf.store.runs import Run
 
 _MOST_RUNS = 20
 _EXACT = Estimate(1.0, 0.0, 0.0)
-#: What a reading of power may be of, in steps from its stamp: a moment, or the step around, before or after it.
-_WINDOWS = ((-1 / 32, 1 / 32), (-0.5, 0.5), (-1.0, 0.0), (0.0, 1.0))
-
-
-def _with_window(study: Study, window: tuple[float, float]) -> Study:
-    stretches = [
-        one._replace(place=replace(one.place, drivers=tuple(replace(s, window=window) for s in one.place.drivers)))
-        for one in study.stretches
-    ]
-    return replace(study, stretches=stretches)
-
-
-def _best_window(study: Study) -> Study:
-    """A gauge seldom says what its readings are of, and the wrong guess would bias the power of short phases."""
-    if any(series.metric.kind != Kind.INSTANT for series in study.target.series):
-        return study
-
-    def misfit(trial: Study) -> float:
-        fit = fit_drivers(read_pilot(trial.stretches), list(range(len(trial.drivers))), lagged=False)
-        return fit.effects.variance if fit else np.inf
-
-    return min((_with_window(study, window) for window in _WINDOWS), key=misfit)
+#: Phases that account for less of the power's variance than this are probably not where the meter saw them.
+_LEAST_EXPLAINED = 0.3
 
 
 def _levels(study: Study, findings: Findings, fit: Fit, floor: Estimate) -> tuple[list[Estimate], int | None]:
@@ -105,17 +87,28 @@ def _of_run(
 ) -> tuple[pd.DataFrame, Study, Trial | None]:
     gain, idle, trial, target = _EXACT, UNKNOWN, None, sensors.temperature
     if sensors.power:
-        thermal = sensors.study(scope, replace(selection, run=None), places)
+        thermal = at_best_step(scope, sensors.study(scope, replace(selection, run=None), places), selection)
         gain, idle, trial = _gain_and_idle(scope, thermal, run)
         target = sensors.power
         places = [replace(place, target=source) for place in places if (source := target.at(place))]
     inside = replace(scope, where=Test("=", Name("run"), (Literal(run.name),)))
     within = replace(selection, step=None if sensors.power else selection.step)
     study = plan_study(inside, target, places, [], within, needs_all=False, program=[PHASE], within_runs=True)
-    study = _best_window(study) if sensors.power else study
+    study = match_readings(scope, study, may_shift=True) if sensors.power else study
+    clocks = misaligned_clocks(scope.catalog, study)
     findings = examine(study, study.stretches, are_named=True)
     if not findings.fit:
         raise HpcperfError(f"The phases of run {run.name} cannot be told apart. {' '.join(findings.notes)}")
+    if sensors.power and findings.fit.explained < _LEAST_EXPLAINED:
+        advice = " ".join(clocks) or (
+            "If the meter's clock is not the run's, `hpcperf align STORE --apply` corrects that. Otherwise the phases "
+            "draw much the same power, or something else moves it more."
+        )
+        raise HpcperfError(
+            f"The phases explain only {100 * findings.fit.explained:.0f} % of the variance of {target.name}, so "
+            f"their degrees cannot be told. {advice}"
+        )
+    scope.notes[:0] = clocks
     if not sensors.power:
         thermal, trial = study, hold_out(findings.fit)
     levels, lowest = _levels(study, findings, findings.fit, idle)

@@ -19,8 +19,8 @@ _EARLIEST, _MOST_BLUR, _LEAD_IN = -0.5, 0.25, 3
 _FALSE_RESPONSE = 1e-4
 #: A driver gets a response of its own if that takes this much off the deviance, and this share off the noise.
 _OWN_DEVIANCE, _OWN_SHARE, _MOST_OWN = 30.0, 0.03, 3
-_UNLIKE_TIME_CONSTANTS, _MOST_ROUNDS = 4, 4
-_TINY = 1e-12
+_UNLIKE_TIME_CONSTANTS, _MOST_ROUNDS, _NEARBY_DELAYS = 4, 4, 12
+_WANDERING, _TINY = 0.25, 1e-12
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,11 @@ class Model:
     skipped: int = 0
     #: About how many unlike responses were tried.
     trials: int = 1
+
+    @property
+    def wanders(self) -> bool:
+        """Whether the noise is nearly a random walk."""
+        return bool(self.whitener.sum() < _WANDERING)
 
     def response_of(self, driver: int) -> Response:
         return self.responses[int(self.owner[driver])]
@@ -202,7 +207,8 @@ def _polish(model: Model, samples: list[Sample], index: int) -> Model:
 
 
 def _scan(model: Model, samples: list[Sample], together: bool) -> list[tuple[float, Response]]:
-    """The best response on a grid, and the sum of squares that it gains: for all drivers `together`, or for each.
+    """The best response on a grid, and a score: for each driver, the sum of squares that it gains; or for all of them
+    `together`, minus that which is left.
 
     One transform gives every whole delay. Edges are not exact, which `_polish` mends.
     """
@@ -212,23 +218,28 @@ def _scan(model: Model, samples: list[Sample], together: bool) -> list[tuple[flo
         columns, rows = model.whitened(sample, np.vstack([model.filtered(sample.centred), sample.target]))
         parts = columns[:-1] * model.effects[:, None]
         present += np.sum(parts**2, axis=1)
-        spread = np.zeros((1 if together else count, len(sample.target)))
-        spread[:, rows] = columns[-1] if together else columns[-1] - parts.sum(axis=0) + parts
+        spread = np.zeros((count, len(sample.target)))
+        spread[:, rows] = columns[-1] - parts.sum(axis=0) + parts
         size = fft.next_fast_len(len(sample.target) + delays, real=True)
-        targets.append((fft.rfft(spread, size), size))
+        targets.append((None if together else fft.rfft(spread, size), size))
     best = [(-np.inf, Response())] * (1 if together else count)
     for constant in [0.0, *2.0 ** np.arange(-1, np.log2(longest.time_constant))]:
         undelayed = Response(constant, -Response(constant).shift)
         trial = replace(model, responses=(undelayed,), owner=np.zeros(count, int))
-        gram, products = np.zeros((count, count)), np.zeros((count, delays))
+        gram, products, unexplained = np.zeros((count, count)), np.zeros((count, delays)), 0.0
         for sample, (target, size) in zip(samples, targets, strict=True):
             columns, rows = trial.whitened(sample, trial.filtered(sample.centred))
+            if target is None:
+                # A target that is still warming up would otherwise be put down to the drivers, at the wrong response.
+                rest = np.zeros(size)
+                rest[rows] = trial.whitened(sample, sample.target[None])[0][0]
+                target, unexplained = fft.rfft(rest), unexplained + rest @ rest
             spread = np.zeros((count, size))
             spread[:, rows] = columns
             gram += columns @ columns.T
             products += fft.irfft(fft.rfft(spread).conj() * target, size)[:, :delays]
         if together:
-            gains = np.sum(products * (inverse(gram) @ products), axis=0, keepdims=True)
+            gains = np.sum(products * (inverse(gram) @ products), axis=0, keepdims=True) - unexplained
         else:
             gains = products**2 / np.maximum(np.diagonal(gram), np.finfo(float).tiny)[:, None] - present[:, None]
         found = [(float(row.max()), Response(constant, undelayed.delay + int(row.argmax()))) for row in gains]
@@ -266,6 +277,22 @@ def _give_own_responses(model: Model, noise: float, samples: list[Sample], rows:
     return model
 
 
+def _from_white_noise(model: Model, samples: list[Sample]) -> tuple[Model, float]:
+    """Another start. Noise that wanders may be a slow response, which its whitener then hides from the scan."""
+    white = replace(model, whitener=np.eye(len(model.whitener))[0])
+    first = _polish(_with(white, 0, _scan(white, samples, together=True)[0][1]), samples, 0)
+    found, latest = first.responses[0], longest_response(samples).delay
+    # A loop fits almost as well a period later, and the scan is too rough to tell the two delays apart.
+    delays = found.delay + np.arange(-_NEARBY_DELAYS, _NEARBY_DELAYS + 0.1, 0.5)
+    nearby = [
+        _with(white, 0, Response(found.time_constant, float(delay))) for delay in delays if _EARLIEST <= delay <= latest
+    ]
+    best = min([first, *nearby], key=lambda one: float(np.sum(_solve(one, samples)[1] ** 2)))
+    # The first rows answer to what came before the sample. Few are left out, so that the noise still compares.
+    best = replace(best, skipped=int(np.clip(np.ceil(best.responses[0].shift), 0, len(model.whitener) - 1)))
+    return refine(_settle(best, samples, 1)[0], samples)
+
+
 def fit_model(samples: list[Sample], lagged: bool = True) -> Model:
     """A response is kept only where the data clearly needs it, since searching for one weakens every test."""
     count, rows = len(samples[0].drivers), sum(len(sample.rows) for sample in samples)
@@ -284,6 +311,8 @@ def fit_model(samples: list[Sample], lagged: bool = True) -> Model:
         other = _settle(_with(trial, 0, _scan(trial, samples, together=True)[0][1]), samples, 1)
         trial = min((trial, left), other, key=lambda fit: fit[1])[0]
         trial, left = _settle(_polish(trial, samples, 0), samples)
+    if model.wanders and (trial.wanders or noise - left <= threshold):
+        trial, left = min((trial, left), _from_white_noise(model, samples), key=lambda fit: fit[1])
     if noise - left > threshold:
         model, noise = trial, left
     model = _give_own_responses(model, noise, samples, rows)
