@@ -87,6 +87,27 @@ def test_a_meter_that_stops_early_is_no_saving(pair):
         hpcperf.compare(pair, "before", "cut", measure="energy")
 
 
+def test_a_short_gap_in_a_meter_is_no_saving(tmp_path):
+    store = hpcperf.ingest(tmp_path / "store", pd.concat([meter(0, 650), meter(670, 1200)]))
+    for run, start in (("whole", 0), ("gap", 600)):
+        hpcperf.ingest(store, trace([{"solve": 400, "halo": 100}], start), run=run)
+    result = hpcperf.compare(store, "whole", "gap")
+    assert "energy" not in result.units and says(result, "cover only 96 %")
+
+
+def test_the_least_rank_of_a_node_is_one_that_is_on_it(tmp_path):
+    store = hpcperf.ingest(tmp_path / "store", pd.concat([meter(0, 200), meter(0, 200, "cn02")]))
+    ranks = [{"solve": 30, "halo": 10}, {"solve": 35}, {"solve": 20, "halo": 20}, {"solve": 25, "halo": 15}]
+    for run, start in (("a", 0), ("b", 100)):
+        spans = trace(ranks, start)
+        hpcperf.ingest(store, spans.assign(node=np.where(spans["rank"] < 2, "cn01", "cn02")), run=run)
+    rows = by_row(hpcperf.compare(store, "a", "b", by="node"))
+    assert [rows[node, "a"]["duration_rank_min"] for node in ("cn01", "cn02")] == [35, 40]
+    assert rows["cn02", "b"]["energy_rank_min"] == pytest.approx(40 * WATTS / 2)
+    rows = by_row(hpcperf.compare(store, "a", "b", by="node,phase"))
+    assert [rows[node, "halo", "a"]["duration_rank_min"] for node in ("cn01", "cn02")] == [0, 15]
+
+
 def test_other_measures_and_keys(pair):
     result = hpcperf.compare(pair, "before", "after", by="phase,rank", measure=["calls", "power", "max(duration)"])
     row = by_row(result)["solve", "1", "before"]

@@ -11,8 +11,10 @@ from hpcperf.analysis.clock_match import Match, locate, spacing_for
 from hpcperf.analysis.clock_patterns import Channel, channel_of, pattern_of
 from hpcperf.analysis.clock_search import FEWEST_READINGS
 from hpcperf.model.errors import listing
+from hpcperf.model.metrics import Kind
 from hpcperf.model.times import SECOND, Clock, format_duration
 from hpcperf.parallel import run_all
+from hpcperf.query.coverage import kind_rule
 from hpcperf.query.meters import is_meter, level_of
 from hpcperf.store.catalog import Catalog
 from hpcperf.store.corrections import is_sensor
@@ -28,6 +30,8 @@ _EXCERPTS, _EXCERPT_STEPS = 5, 800
 _LEVELS = ("node", "package", "wall", "supply", "device", "core", "memory", "other")
 #: Readings are taken for means, not instants, if that adds this much evidence.
 _CLEARLY_BETTER = 1.15
+#: Means that are one step behind, give or take this many steps, are taken to be of the step after each stamp.
+_ABOUT_A_STEP = 0.25
 
 
 @dataclass
@@ -156,6 +160,30 @@ def _is_better(one: Match, other: Match) -> bool:
     return 1 - one.explained < (1 - other.explained) / _CLEARLY_BETTER
 
 
+def _are_presumed_means(match: Match) -> bool:
+    return all(channel.is_kind_assumed and channel.width for channel in match.channels)
+
+
+def step_to_add(match: Match, ahead: float) -> int:
+    """Means of the step after each stamp look just like means of the step before, on a clock that is a step behind.
+
+    Where the clock is about that far behind, this is the step, and otherwise 0. Both are in nanoseconds.
+    """
+    step = match.channels[0].series.step
+    return step if _are_presumed_means(match) and abs(ahead + step) <= _ABOUT_A_STEP * step else 0
+
+
+def step_doubt(match: Match) -> list[str]:
+    if not _are_presumed_means(match):
+        return []
+    series = match.channels[0].series
+    return [
+        f"If each reading of {series.metric.name} is the mean of the step after its stamp, and not of the one before, "
+        f"the clock reads {series.step / SECOND:.3g} s later than that. The readings cannot tell; "
+        f"{kind_rule(series, Kind.MEAN)} or {kind_rule(series, Kind.MEAN_NEXT)} says which on import."
+    ]
+
+
 def align_sensor(run: Run, sensor: Sensor, search: int) -> SensorClock:
     """`search` is how far apart the clocks may be, if they have the same zero."""
     # Heat arrives late, and its lag would be taken for the clock's.
@@ -180,7 +208,23 @@ def align_sensor(run: Run, sensor: Sensor, search: int) -> SensorClock:
     step = min(one.step for one, _ in chosen)
     is_long = run.end - run.start > _MOST_READINGS * step
     from_excerpts = _from_excerpts(run, sensor, chosen, ahead, step) if is_long else None
-    return from_excerpts or _in_window(run, sensor, chosen, (run.start, run.end), ahead)
+    clock = from_excerpts or _in_window(run, sensor, chosen, (run.start, run.end), ahead)
+    return _with_kind_of_means(clock)
+
+
+def _with_kind_of_means(clock: SensorClock) -> SensorClock:
+    if clock.problem or not clock.match or not _are_presumed_means(clock.match):
+        return clock
+    series = clock.match.channels[0].series
+    if step := step_to_add(clock.match, clock.ahead):
+        note = (
+            f"{series.metric.name} fits best as means over the step after each stamp, which look the same as means "
+            f"over the step before on a clock {step / SECOND:.3g} s behind. {kind_rule(series, Kind.MEAN_NEXT)} states "
+            "that on import."
+        )
+        return replace(clock, ahead=clock.ahead + step, base=clock.base + step, notes=[*clock.notes, note])
+    note = f"{series.metric.name} fits best as means over the step before each stamp."
+    return replace(clock, notes=[*clock.notes, note, *step_doubt(clock.match)])
 
 
 def _remedy(search: int) -> str:
@@ -236,8 +280,7 @@ def _kind_notes(channel: Channel, is_kind_open: bool, names: str) -> list[str]:
             f"{names} was taken for instant readings. If each is the mean of the step before it, the offset is "
             f"{channel.series.step / 2 / SECOND:.3g} s less; --column says which on import."
         ]
-    kind = "means over the step before each stamp" if channel.width else "instant readings"
-    return [f"{names} fits best as {kind}."] if channel.is_kind_assumed else []
+    return [f"{names} fits best as instant readings."] if channel.is_kind_assumed and not channel.width else []
 
 
 def _from_excerpts(

@@ -1,15 +1,25 @@
 """Whether the clocks that a query crosses look aligned. Only a bounded excerpt of each run is read."""
 
 import logging
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Set
 from contextlib import suppress
 from functools import cache
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from hpcperf.analysis.align_sensors import Sensor, best_match, read_channel, sensors_of, telling_series
+from hpcperf.analysis.align_sensors import (
+    Sensor,
+    best_match,
+    read_channel,
+    sensors_of,
+    step_doubt,
+    step_to_add,
+    telling_series,
+)
 from hpcperf.analysis.clock_evidence import Witness
-from hpcperf.analysis.clock_match import spacing_for
-from hpcperf.analysis.clock_patterns import Channel
+from hpcperf.analysis.clock_match import Match, spacing_for
+from hpcperf.analysis.clock_patterns import Channel, shortest_context
 from hpcperf.analysis.clock_search import FEWEST_READINGS, Peak, highest_peaks, score_offsets
 from hpcperf.analysis.matching_records import Stretch, stretches_of
 from hpcperf.model.errors import HpcperfError
@@ -26,47 +36,69 @@ from hpcperf.store.tables import ChunkReader
 
 #: The size of the excerpt: of each run, the first records of some ranks, and some steps of its sensors.
 _RUNS, _RANKS, _RECORDS = 2, 4, 2000
-_SENSORS, _LOCATIONS, _STEPS, _CELLS = 2, 4, 300, 1 << 14
+_SENSORS, _LOCATIONS, _BLOCKS, _STEPS, _CELLS = 2, 4, 2, 300, 1 << 14
 #: A second peak of this share of the first's height makes a closer look pointless.
 _STANDS_OUT = 0.85
 #: Offsets of up to this many of the sensor's steps are looked for.
 _SEARCHED_STEPS = 300
 #: Tracers that do align their ranks leave violations of some microseconds.
 _HARMLESS = 50_000
+#: The closer look at a fitted meter: its excerpt, and how many steps to each side it searches.
+_CLOSE_SERIES, _CLOSE_BLOCKS, _CLOSE_STEPS, _CLOSE_CELLS, _CLOSE_REACH = 2, 8, 600, 1 << 18, 2
+#: A fit stands an offset of this part of its shortest context; and for means, of this part of their step too.
+_OF_CONTEXT, _OF_STEP = 0.05, 0.005
 #: What has been found, for as long as the snapshot lives.
-_known: WeakKeyDictionary[Catalog, dict[tuple[str, str], str]] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Catalog, dict[tuple[str, str, bool], str]] = WeakKeyDictionary()
 
 
-def clock_warnings(catalog: Catalog, query: Query) -> list[str]:
+class Misalignment(NamedTuple):
+    run: Run
+    warning: str
+    #: Whether it is a sensor's clock that is off, and not the ranks'.
+    is_of_sensor: bool
+
+
+def clock_warnings(
+    catalog: Catalog, query: Query, fitted: Set[Run] = frozenset(), meter: str | None = None
+) -> list[str]:
+    return [found.warning for found in misalignments(catalog, query, fitted, meter, _RUNS)]
+
+
+def misalignments(
+    catalog: Catalog, query: Query, fitted: Set[Run], meter: str | None, most_runs: int
+) -> list[Misalignment]:
+    """`fitted` are the runs on which a fit was tried, since a far smaller offset spoils that."""
     try:
-        return [warning for warning in _warnings(catalog, query) if warning]
+        return [found for found in _checked(catalog, query, fitted, meter, most_runs) if found.warning]
     except Exception:  # the answer stands without this advice
         logging.getLogger(__name__).debug("The clocks could not be checked", exc_info=True)
         return []
 
 
-def _warnings(catalog: Catalog, query: Query) -> Iterator[str]:
+def _checked(
+    catalog: Catalog, query: Query, fitted: Set[Run], meter: str | None, most_runs: int
+) -> Iterator[Misalignment]:
     if not catalog.runs or query.source in RECORD_SHAPES:
         return
     bound = Binder(catalog, []).query(query)
-    scope, names = Scope(catalog, bound.where, query.source), bound.names()
+    scope, names = Scope(catalog, bound.where, query.source, meter), bound.names()
     traced = (run for run in scope.runs() if run.has("states") and run.clock != Clock.ORDER and len(run.timebases) == 1)
     known, series = _known.setdefault(catalog, {}), cache(lambda: _series_read(scope, bound))
-    for run in list(traced)[:_RUNS]:
+    for run in list(traced)[:most_runs]:
         stored = catalog.alignments.get(run.name)
         by_context = names & (context_keys(run) - {"node", "device", *TOPOLOGY_KEYS} | {"run"})
         sensors = sensors_of(catalog, run, series()) if by_context else []
         if (sensors or names & {"time", "elapsed"}) and run.has("messages") and not (stored and stored.ranks):
-            if (run.name, "") not in known:
-                known[run.name, ""] = _rank_warning(run)
-            yield known[run.name, ""]
+            if (key := (run.name, "", False)) not in known:
+                known[key] = _rank_warning(run)
+            yield Misalignment(run, known[key], False)
         for sensor in sensors[:_SENSORS]:
             aligned = {source for one in (stored.sensors if stored else ()) for source in one.sources}
             if [sensor.timebase] == run.timebases and aligned.isdisjoint(part.source_id for part in sensor.parts):
-                key = run.name, f"{sensor.name}: {sensor.series[0]}"
+                key = run.name, f"{sensor.name}: {sensor.series[0]}", run in fitted
                 if key not in known:
-                    known[key] = _sensor_warning(run, sensor)
-                yield known[key]
+                    known[key] = _sensor_warning(run, sensor, run in fitted)
+                yield Misalignment(run, known[key], True)
 
 
 def _series_read(scope: Scope, query: Query) -> list[Series]:
@@ -103,44 +135,82 @@ def _shortened(reader: ChunkReader, stretch: Stretch) -> Stretch:
     return stretch._replace(end=min(stretch.end, int(time[:_RECORDS][-1]) + 1))
 
 
-def _sensor_warning(run: Run, sensor: Sensor) -> str:
+class _Offset(NamedTuple):
+    seconds: float
+    match: Match
+    notes: list[str]
+
+
+def _sensor_warning(run: Run, sensor: Sensor, is_fitted: bool) -> str:
     lasting = [one for one in sensor.series if 0 < FEWEST_READINGS * one.step <= run.end - run.start]
-    for series, locations in telling_series(run, lasting, 1):
-        locations = locations[:_LOCATIONS]
-        start = max(run.start, series.first)
-        # Two blocks of each location, at most.
-        blocks = (run.blocks_between(location, start, run.end)[1:2] for location in locations)
-        ends = [int(entry.table.end[block]) for found in blocks for entry, block in found]
-        end, reach = min([run.end, start + _STEPS * series.step, *ends]), _SEARCHED_STEPS * series.step
-        if end - start < FEWEST_READINGS * series.step:
-            continue
-        channel = read_channel(run, series, locations, (start, end), (-reach, reach), _CELLS)
-        if len(channel.value) < FEWEST_READINGS or channel.value.min() == channel.value.max():
-            continue
-        if offset := _clear_offset(channel, reach / SECOND):
-            return (
-                f"The clocks look misaligned: by the pattern of its phases, {sensor.name} reads about "
-                f"{abs(offset):.3g} s {'ahead of' if offset > 0 else 'behind'} run {run.name}, so its readings go to "
-                "the wrong contexts. `hpcperf align STORE --apply` corrects that."
-            )
-    return ""
-
-
-def _clear_offset(channel: Channel, reach: float) -> float:
-    """An offset that is certain and large enough to matter, or else 0. The rough score settles most cases."""
-    readings = [channel, channel.as_means()] if channel.is_kind_assumed else [channel]
-    peaks, memory = max(
-        (_rough_peaks(one, 2 * reach) for one in readings), key=lambda found: [p.score for p in found[0]]
+    found = _large_offset(run, lasting) or (_small_offset(run, lasting) if is_fitted else None)
+    if not found:
+        return ""
+    warning = (
+        f"The clocks look misaligned: by the pattern of its phases, {sensor.name} reads about "
+        f"{abs(found.seconds):.3g} s {'ahead of' if found.seconds > 0 else 'behind'} run {run.name}, so its readings "
+        "go to the wrong contexts. `hpcperf align STORE --apply` corrects that."
     )
-    tolerated = max(channel.step / 10, memory / 20)
-    if not peaks or abs(peaks[0].offset - reach) <= tolerated:
-        return 0.0
-    if any(peak.score > _STANDS_OUT * peaks[0].score for peak in peaks[1:]):
-        return 0.0
-    match, is_kind_open = best_match([channel], 2 * reach, may_drift=False)
-    offset = match.placing.offset - reach
-    tolerated += 3 * match.error + (channel.step / 2 if is_kind_open else 0)
-    return offset if match.verdict == "accepted" and abs(offset) > tolerated else 0.0
+    return " ".join([warning, *found.notes])
+
+
+def _excerpt(run: Run, series: Series, locations: list[int], steps: int, blocks: int) -> tuple[int, int]:
+    """The first `steps` of the series in the run, or as many as lie in so many blocks of each location."""
+    start = max(run.start, series.first)
+    last_blocks = (run.blocks_between(location, start, run.end)[blocks - 1 : blocks] for location in locations)
+    ends = [int(entry.table.end[block]) for found in last_blocks for entry, block in found]
+    return start, min([run.end, start + steps * series.step, *ends])
+
+
+def _channels(
+    run: Run, chosen: list[tuple[Series, list[int]]], window: tuple[int, int], reach: int, cells: int
+) -> list[Channel]:
+    """Those that have enough readings, and that vary."""
+    lasting = (pair for pair in chosen if window[1] - window[0] >= FEWEST_READINGS * pair[0].step)
+    channels = (read_channel(run, *pair, window, (-reach, reach), cells) for pair in lasting)
+    return [one for one in channels if len(one.value) >= FEWEST_READINGS and one.value.min() < one.value.max()]
+
+
+def _large_offset(run: Run, lasting: list[Series]) -> _Offset | None:
+    """One that matters even to shares. The rough score settles most cases."""
+    for series, locations in telling_series(run, lasting, 1):
+        locations, reach = locations[:_LOCATIONS], _SEARCHED_STEPS * series.step
+        window = _excerpt(run, series, locations, _STEPS, _BLOCKS)
+        for channel in _channels(run, [(series, locations)], window, reach, _CELLS):
+            readings = [channel, channel.as_means()] if channel.is_kind_assumed else [channel]
+            rough = (_rough_peaks(one, 2 * reach / SECOND) for one in readings)
+            peaks, memory = max(rough, key=lambda found: [peak.score for peak in found[0]])
+            tolerated = max(channel.step / 10, memory / 20)
+            is_elsewhere = peaks and abs(peaks[0].offset - reach / SECOND) > tolerated
+            if is_elsewhere and all(peak.score <= _STANDS_OUT * peaks[0].score for peak in peaks[1:]):
+                found, doubt = _best_offset([channel], reach)
+                return found if abs(found.seconds) > tolerated + doubt else None
+    return None
+
+
+def _small_offset(run: Run, lasting: list[Series]) -> _Offset | None:
+    """One that matters to a fit, whose contexts can be far shorter than a step."""
+    if not (chosen := telling_series(run, lasting, _CLOSE_SERIES)):
+        return None
+    series, locations = chosen[0]
+    window, reach = _excerpt(run, series, locations, _CLOSE_STEPS, _CLOSE_BLOCKS), _CLOSE_REACH * series.step
+    if not (channels := _channels(run, chosen, window, reach, _CLOSE_CELLS)):
+        return None
+    found, doubt = _best_offset(channels, reach)
+    shortest = shortest_context(run, locations[:_LOCATIONS], *window)
+    tolerated = max(_OF_CONTEXT * shortest, _OF_STEP * found.match.channels[0].width)
+    return found if max(tolerated, doubt) < abs(found.seconds) <= reach / SECOND else None
+
+
+def _best_offset(channels: list[Channel], reach: int) -> tuple[_Offset, float]:
+    """With how far it may be from the truth, which is without limit if it is not accepted."""
+    match, is_kind_open = best_match(channels, 2 * reach / SECOND, may_drift=False)
+    ahead = match.placing.offset * SECOND - reach
+    step = step_to_add(match, ahead)
+    found = _Offset((ahead + step) / SECOND, match, [] if step else step_doubt(match))
+    if match.verdict != "accepted":
+        return found, math.inf
+    return found, 3 * match.error + (channels[0].step / 2 if is_kind_open else 0)
 
 
 def _rough_peaks(channel: Channel, reach: float) -> tuple[list[Peak], float]:

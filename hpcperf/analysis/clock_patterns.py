@@ -20,6 +20,8 @@ from hpcperf.store.tables import ChunkReader
 
 _MOST_FEATURES = 8
 _PROBES = 2000
+#: A context with less than this share of the time does not count as the shortest.
+_SLIGHT = 0.01
 
 
 class Pattern(NamedTuple):
@@ -75,6 +77,20 @@ def pattern_of(run: Run, locations: list[int], start: int, end: int, cells: int)
     for starts, ends, found in states():
         add_occupancy(starts, ends, features[found], totals[1:])
     return Pattern(np.cumsum(totals, axis=0, out=totals), cell / SECOND)
+
+
+def shortest_context(run: Run, locations: list[int], start: int, end: int) -> float:
+    """The least mean length of a context's states, in seconds, in each location's first block of a window."""
+    reader, (spent, visits) = ChunkReader(), np.zeros((2, len(run.parents)))
+    for location in locations:
+        for entry, block in run.blocks_between(location, start, end)[:1]:
+            time, contexts = (reader.blocks(entry.table, column, block) for column in ("time", "context"))
+            spent += np.bincount(
+                entry.contexts[contexts], state_ends(entry.table, block, block, time) - time, len(spent)
+            )
+            visits += np.bincount(entry.contexts[contexts], minlength=len(spent))
+    counts = spent > min(_SLIGHT * spent.sum(), spent.max() / 2)
+    return float(np.min(spent[counts] / visits[counts], initial=end - start)) / SECOND
 
 
 @dataclass(frozen=True)

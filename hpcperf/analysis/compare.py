@@ -80,7 +80,7 @@ def compare(
     return Result(
         table.iloc[rows].reset_index(drop=True),
         {name: unit for read in reads.values() for name, unit in _units(read).items()},
-        list(dict.fromkeys(notes)),
+        list(dict.fromkeys(reader.clock_warnings + notes)),
         [*keys, "run"],
         analysis="compare",
         details={"totals": totals, "measures": _described(list(reads.values()))},

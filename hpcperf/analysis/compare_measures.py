@@ -6,13 +6,16 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from hpcperf.analysis.clock_check import misalignments
 from hpcperf.analysis.compare_sides import Side, ranks_of
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.metrics import Kind
 from hpcperf.model.result import Result
 from hpcperf.model.shapes import NONE
+from hpcperf.model.site import TOPOLOGY_KEYS
 from hpcperf.query.answer import answer
 from hpcperf.query.binding import aggregates_in
+from hpcperf.query.fit.rule import fitted_runs
 from hpcperf.query.meters import level_of
 from hpcperf.query.parser import parse
 from hpcperf.query.reduction import Reduction
@@ -24,7 +27,9 @@ from hpcperf.store.catalog import Catalog
 from hpcperf.store.runs import Run
 
 #: An amount that was measured over less of a run than this would pass its gaps off as a saving.
-LEAST_COVERAGE = 0.95
+LEAST_COVERAGE = 0.995
+#: The keys that say where a rank is, and not what it does.
+_PLACES = {"node", "device", *TOPOLOGY_KEYS}
 Context = tuple[str, ...]
 
 
@@ -62,6 +67,10 @@ class SideValues:
 
 def _among(runs: list[Run]) -> Node:
     return Test("IN", Name("run"), tuple(Literal(run.name) for run in runs))
+
+
+def _query(expression: Node, runs: list[Run], keys: tuple[str, ...]) -> Query:
+    return Query((Output(expression, "#value"),), where=_among(runs), group_by=tuple(map(Name, ("run", *keys))))
 
 
 def measure_named(catalog: Catalog, runs: list[Run], text: str, inclusive: bool) -> Compared:
@@ -105,6 +114,8 @@ class Reader:
     by: tuple[str, ...]
     meter: str | None
     attribution: str
+    #: What was found wrong with the clocks, in all that has been read.
+    clock_warnings: list[str] = field(default_factory=list)
 
     def read(self, measure: Compared, side: Side) -> SideValues:
         """One question for all the repeats; or, if that is refused, one for each, so that the others still count."""
@@ -138,8 +149,14 @@ class Reader:
         return found
 
     def _ask(self, expression: Node, runs: list[Run], keys: tuple[str, ...]) -> Result:
-        query = Query((Output(expression, "#value"),), where=_among(runs), group_by=tuple(map(Name, ("run", *keys))))
-        return answer(self.catalog, query, self.meter, self.attribution)
+        return answer(self.catalog, _query(expression, runs, keys), self.meter, self.attribution)
+
+    def _misaligned(self, measure: Compared, runs: list[Run], result: Result) -> set[Run]:
+        """Warns of any clock that is off, and gives the runs in which a sensor's readings go to the wrong contexts."""
+        fitted = fitted_runs(self.catalog, result, self.meter, self.attribution)
+        found = misalignments(self.catalog, _query(measure.expression, runs, self.by), fitted, self.meter, len(runs))
+        self.clock_warnings.extend(one.warning for one in found)
+        return {one.run for one in found if one.is_of_sensor and not _PLACES.issuperset(self.by)}
 
     def _add(self, found: SideValues, measure: Compared, runs: list[Run]) -> None:
         if measure.series and not (runs := self._covered(found, measure.series, runs)):
@@ -150,7 +167,14 @@ class Reader:
         found.unit = whole.units["#value"]
         found.notes += [note for note in whole.notes if "_low and _high" not in note]  # of columns that are not shown
         of_ranks, of_runs = (dict(list(_numbers(result).groupby("run"))) for result in (by_rank, whole))
+        misaligned = self._misaligned(measure, runs, whole)
         for run in runs:
+            if run in misaligned:
+                found.refusals.append(
+                    f"A sensor's clock is off in run {run.name}, so its {measure.title} by context is withheld. "
+                    "`hpcperf align STORE --apply` corrects that."
+                )
+                continue
             if run.name not in of_runs or of_runs[run.name]["#value"].isna().all():
                 found.refusals.append(f"Run {run.name} has no {measure.title}.")
                 continue
@@ -165,11 +189,19 @@ class Reader:
         return rows["#value"].groupby([rows.iloc[:, 1 + index].astype(str) for index in range(len(self.by))])
 
     def _add_spread(self, own: RunValues, rows: pd.DataFrame, ranks: list[int], adds_up: bool) -> None:
-        groups = self._contexts(rows[rows["rank"].isin(ranks)])
+        rows = rows[rows["rank"].isin(ranks)]
+        groups = self._contexts(rows)
         lowest, highest = groups.min(), groups.max()
         if adds_up:  # a rank that never enters a context spends nothing in it
-            lowest = lowest.where(groups.size() == len(ranks), lowest.clip(upper=0))
+            lowest = lowest.where(groups.size() == self._ranks_in_place(rows, ranks), lowest.clip(upper=0))
         own.lowest, own.highest = _by_context(lowest), _by_context(highest)
+
+    def _ranks_in_place(self, rows: pd.DataFrame, ranks: list[int]) -> "pd.Series | int":
+        """How many ranks could have entered each context: under a key such as `node`, only those that are there."""
+        places = [rows.iloc[:, 1 + index].astype(str) for index, key in enumerate(self.by) if key in _PLACES]
+        if not places:
+            return len(ranks)
+        return self._contexts(rows.assign(**{"#value": rows["rank"].groupby(places).transform("nunique")})).max()
 
     def _covered(self, found: SideValues, name: Name, runs: list[Run]) -> list[Run]:
         """The runs that the series covers, on all their nodes and for nearly all their time."""
@@ -186,7 +218,7 @@ class Reader:
                 found.refusals.append(next(reasons, f"Run {run.name} has no {name.text}."))
             else:
                 found.refusals.append(
-                    f"Readings of {name.text} cover only {100 * coverage:.3g} % of the nodes and time of run "
+                    f"Readings of {name.text} cover only {100 * coverage:.4g} % of the nodes and time of run "
                     f"{run.name}, and a comparison needs {100 * LEAST_COVERAGE:g} %."
                 )
         return kept

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.metrics import Kind
+from hpcperf.model.result import Result
 from hpcperf.model.settings import setting
 from hpcperf.query.coverage import kind_rule
 from hpcperf.query.fit.balance import Division
@@ -26,6 +27,7 @@ _KINDS = {
     Kind.MEAN_NEXT: "means of the interval that each stamp starts",
 }
 _MOST_NOTES = 3
+_FITTED = "Attributed by a fit of"
 #: A catalog is a snapshot, so its fits hold for as long as it lives.
 _FITS: "WeakKeyDictionary[Catalog, dict[tuple[object, ...], list[Fit | Unfit]]]" = WeakKeyDictionary()
 
@@ -81,11 +83,23 @@ def choose_rule(scope: Scope, signals: list[Signal], wanted: list[Signal], tenan
 def _outcomes(scope: Scope, pool: Pool, measure: str, is_asked_for: bool) -> list[Fit | Unfit]:
     known = _FITS.setdefault(scope.catalog, {})
     limits = setting("gap-steps"), setting("fit-contexts"), setting("fit-readings")
-    key = pool.run, measure, scope.meter, is_asked_for, *limits, *(meter.identity for meter in pool.meters)
+    key = scope.meter, is_asked_for, pool.run, measure, *limits, *(meter.identity for meter in pool.meters)
     if key not in known:
         known[key] = fit_pool(pool, is_asked_for)
         scope.plan.append(f"fit of {_subject([pool])}")
     return known[key]
+
+
+def rests_on_a_fit(result: Result) -> bool:
+    return any(note.startswith(_FITTED) for note in result.notes)
+
+
+def fitted_runs(catalog: Catalog, result: Result, meter: str | None, attribution: str) -> set[Run]:
+    """The runs that an answer under these options fitted, or tried to and explained too little of."""
+    if not rests_on_a_fit(result) and not any(note.endswith(_ALIGN) for note in result.notes):
+        return set()
+    made = (found for key, found in list(_FITS.get(catalog, {}).items()) if key[:2] == (meter, attribution == "fit"))
+    return {one.pool.run for found in made for one in found if isinstance(one, Fit) or one.cause == "unexplained"}
 
 
 def _subject(pools: list[Pool]) -> str:
@@ -100,7 +114,7 @@ def _note_fits(scope: Scope, fits: list[Fit]) -> None:
     least, most = (f"{100 * pick(fit.explained for fit in fits):.1f}" for pick in (min, max))
     why = ", since contexts are short beside the meter's step" if scope.attribution == "auto" else ""
     scope.note(
-        f"Attributed by a fit of {_subject([fit.pool for fit in fits])}{why}. A context gets its own draw and its "
+        f"{_FITTED} {_subject([fit.pool for fit in fits])}{why}. A context gets its own draw and its "
         f"share of the base. The fit explains {least if least == most else f'{least} to {most}'} % of the variance "
         f"of {sum(fit.readings for fit in fits):,} readings."
     )
