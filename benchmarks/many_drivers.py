@@ -49,13 +49,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--keep", type=Path, help="a folder in which to keep the store for the next time")
     parser.add_argument("--child", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
         harness.report(correlate(Path(options.child), options.nodes), options.repeats)
         return
-    with tempfile.TemporaryDirectory() as folder:
-        prepare(Path(folder), options.nodes)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.keep or Path(scratch)
+        if not (folder / "store.zarr").exists():
+            folder.mkdir(exist_ok=True)
+            prepare(folder, options.nodes)
         print("| Nodes | Readings | Time (s) | For each node (ms) | Peak memory (MB) |\n|--:|--:|--:|--:|--:|")
         for nodes in sorted({max(options.nodes // part, 1) for part in (8, 4, 2, 1)}):
             result = harness.run_child(__file__, "--child", folder, "--nodes", nodes, "--repeats", options.repeats)

@@ -85,10 +85,11 @@ def gestures(start, end, shortest, count):
         middle, length, lengths = random.uniform(start, end), end - start, []
         while (length := length / random.uniform(1.5, 4)) > shortest:
             lengths.append(length)
-        for length in [*lengths, *lengths[::-2], end - start]:
+        for length in [*lengths, *lengths[-2::-2], 0.95 * (end - start)]:
             for _ in range(1 + (random.random() < 0.5)):
                 middle = np.clip(middle + random.uniform(-0.5, 0.5) * length, start + length / 2, end - length / 2)
-                windows.append((int(middle - length / 2), int(middle + length / 2)))
+                window = int(middle - length / 2), int(middle + length / 2)
+                windows += [window] if [window] != windows[-1:] else []  # a pan against the edge asks for nothing
     return windows[:count]
 
 

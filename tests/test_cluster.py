@@ -258,6 +258,7 @@ def test_a_wrong_scheduler_is_status_2(write, tmp_path):
             done = command("ask", tmp_path, "total energy", *flags)
             assert (done.exit_code, done.stdout) == (2, "")
             assert message in done.stderr
+            assert dask.base.get_scheduler() is None
 
 
 @pytest.mark.parametrize("module", ["dask_jobqueue", "cryptography"])

@@ -293,3 +293,56 @@ def test_a_long_answer_keeps_its_spike(ingest):
 def test_a_store_shows_in_a_notebook_as_text(ingest, write):
     shown = ingest(write("t.json", trace(0, ("f", 0, 2))), run=SCRIPT)._repr_html_()
     assert "Runs (1)" in shown and "&lt;script&gt;" in shown and "<script" not in shown
+
+
+@pytest.mark.parametrize("at", [1500, 2999])
+def test_a_spike_of_a_lone_meter_shows_in_the_machine_and_the_samples(ingest, at):
+    watts = np.where(np.arange(3000) == at, 900.0, 100.0)
+    times = pd.date_range("2026-03-01", periods=3000, freq="s", tz="UTC")
+    store = ingest(pd.DataFrame({"time": times, "wall [W]": watts}))
+    machine = Machine(store)
+    assert np.nanmax(machine._shown.lanes["IT"].high) == 900 and "Meter: wall" in captions(machine)
+    for kind in ("line", "scatter"):
+        cloud = Samples(store, x="time", y="power", kind=kind)._plotted.cloud
+        assert cloud.extent()[1] == pytest.approx((84, 916))
+
+
+def test_a_refusal_takes_the_old_picture_away_and_another_run_starts_afresh(demo_store):
+    tree = ContextTree(demo_store, run="stencil", measure="energy")
+    tree.selection.run = "lammps"
+    assert not tree.problem and "MPI_Send" in table(tree)["region"].tolist() and tree.measure is None
+    tree.measure = "energy"
+    assert tree.problem and not tree._body.visible
+    tree._way_out.clicks += 1
+    assert not tree.problem and tree._body.visible
+
+
+def test_no_choice_is_ignored_in_silence(demo_store):
+    assert "another clock" in Machine(demo_store, run="lammps", time=(0, 1)).notes[0]
+    assert "no known node" in Machine(demo_store, run="lammps", ranks=[0]).notes[0]
+    assert "None of the chosen" in Machine(demo_store, ranks=[99]).problem
+    assert Machine(demo_store, ranks=[0], nodes="cn[01-02]")._heat.rows.labels == ["cn01"]
+    held = demo_store.ask("SELECT count(*) AS jobs FROM jobs WHERE node = 'cn01'").rows()[0]["jobs"]
+    assert Samples(demo_store, source="jobs", x="cpus", y="elapsed", nodes="cn01")._plotted.cloud.size == held
+    whole, part = (Analyses(demo_store, time=time).result.to_pandas()["n"].max() for time in (None, (1, 60)))
+    assert part < whole / 1.9
+    assert "cpu_temp" in Analyses(demo_store, target="cpu_tmp").problem
+
+
+def test_a_view_follows_a_refreshed_handle(ingest, write):
+    store = ingest(write("t.json", trace(0, ("f", 0, 1))), run="run")
+    tree = ContextTree(store)
+    hpcperf.ingest(store, write("t.json", trace(0, ("f", 0, 5))), run="run", replace=True)
+    tree.root = "f"
+    assert table(tree)["exclusive [s]"].tolist() == [5]
+
+
+def test_a_plot_stacks_only_sums_and_bridges_no_empty_bin(demo_store):
+    ratio = demo_store.ask("SELECT sum(duration) / sum(calls) WHERE run = 'stencil' GROUP BY phase, rank").plot()
+    assert isinstance(ratio, hv.HeatMap)
+    sparse = demo_store.ask("SELECT sum(energy) WHERE user = 'user5' GROUP BY time(1h)").plot()
+    lines = [curve.data.dropna(subset="value") for curve in sparse.traverse(specs=[hv.Curve])]
+    for curve in sparse.traverse(specs=[hv.Curve]):
+        is_joined = curve.data["value"].notna() & curve.data["value"].shift().notna()
+        assert curve.data["along"].diff()[is_joined].max() == pd.Timedelta("1h")
+    assert lines and hv.render(demo_store.ask("SELECT sum(duration) WHERE run = 'lammps' GROUP BY iteration").plot())

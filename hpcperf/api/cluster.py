@@ -67,13 +67,14 @@ def _local_client(options: dict[str, Any]) -> Iterator[Client]:
 def _connected_client(place: str, options: dict[str, Any]) -> Iterator[Client]:
     address = _address_of(place)
     try:
-        client = Client(address, **options)
+        # A default client that fails to connect can stay the default, and later work would wait on it for ever.
+        client = Client(address, **options | {"set_as_default": False})
     except (OSError, ValueError, TypeError, RuntimeError) as problem:
         remedy = "Check that it is running, and that this machine can reach it."
         if address.startswith("tls://") or dask.config.get("distributed.comm.require-encryption"):
             remedy += " Its certificates go in Dask's configuration, under distributed.comm.tls."
         raise HpcperfError(f"Cannot connect to the scheduler at {address} ({problem}). {remedy}") from None
-    with client:
+    with client, dask.config.set(scheduler=client):
         _require_hpcperf(client, address)
         yield client
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from hpcperf.model.activity import ACTIVITIES
 from hpcperf.model.contexts import CONTEXT_KEYS
+from hpcperf.model.metrics import Kind
 from hpcperf.model.moments import Moment, TimeBase
 from hpcperf.model.shapes import NONE, natural_order
 from hpcperf.model.times import SECOND, Clock
@@ -51,12 +52,18 @@ class RunOutline:
     job: str | None
     #: The node of each rank.
     ranks: dict[int, str]
+    #: The number of its threads and streams.
+    locations: int
     shapes: list[str]
+    #: Whether its rows have times of a known unit, and whether they also make up one timeline of states.
+    is_timed: bool
     has_timeline: bool
     #: The keys that its contexts have.
     keys: list[str]
-    #: What its states, profiles and samples record besides time, each with its quantity.
+    #: The counters that were read at its events, each with its quantity.
     counters: dict[str, str]
+    #: What its states, profiles and samples record that adds up over a tree.
+    amounts: list[str]
     #: The series that are on its clock and its nodes, or of no node, while it runs.
     metrics: dict[str, MetricOutline]
 
@@ -129,21 +136,25 @@ class Outline:
             return is_on_clock and is_near and start <= run.end and end >= run.start
 
         tables = [(shape, table) for part in run.parts for shape, table in part.info.tables.items()]
+        recorded = [
+            (shape, column.metric)
+            for shape, table in tables
+            for column in table.columns.values()
+            if column.metric and shape in ("states", "profiles", "samples")
+        ]
         return RunOutline(
             run.name,
             base.moment(run.start),
             base.moment(max(run.end, run.start + 1)),
             self._catalog.jobs.text("job", run.jobs[0]) if len(run.jobs) == 1 else None,
             {place.rank: place.node for place in reversed(run.locations) if place.rank is not None},
+            len(run.locations),
             [shape for shape in dict.fromkeys(shape for shape, table in tables if table.rows) if shape != "contexts"],
+            run.clock in (Clock.UTC, Clock.RELATIVE),
             run.has("states") and run.clock != Clock.ORDER and len(run.timebases) == 1,
             [*CONTEXT_KEYS[:3], *sorted(run.attributes - set(CONTEXT_KEYS))],
-            {
-                column.metric.name: column.metric.quantity
-                for shape, table in tables
-                for column in table.columns.values()
-                if column.metric and shape in ("states", "profiles", "samples") and column.metric.name != "duration"
-            },
+            {metric.name: metric.quantity for shape, metric in recorded if shape == "states"},
+            [*{metric.name: None for _, metric in recorded if metric.kind.is_amount or metric.kind == Kind.INCLUSIVE}],
             _describe_metrics(list(filter(is_beside, self._catalog.series)), base),
         )
 
@@ -178,7 +189,7 @@ def _describe_metrics(series: list[Series], base: TimeBase) -> dict[str, MetricO
             any(one.keys()["node"] != NONE and not one.covers for one in group),
             max(one.reach for one in group) / SECOND,
             base.moment(int(extents[:, 0].min())),
-            base.moment(max(int(extents[:, 1].max()), int(extents[:, 0].min()) + 1)),
+            base.moment(int(extents[:, 1].max()) + 1),
             name in quantities,
         )
     return described

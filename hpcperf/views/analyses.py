@@ -1,16 +1,16 @@
 """The analyses, on what is chosen: drivers, heat, cooling, clocks, detected phases, and the difference of two runs."""
 
-from dataclasses import replace
 from typing import Any
 
-import pandas as pd
 import param
 
 import hpcperf
+from hpcperf.model.errors import HpcperfError, nearest
 from hpcperf.model.moments import spelled
 from hpcperf.model.result import Result
+from hpcperf.views.chosen import Chosen, NothingToShow
+from hpcperf.views.menus import metric_order
 from hpcperf.views.results import Answer, ResultView, rendered
-from hpcperf.views.view import NothingToShow, metric_order
 
 _ANALYSES = {
     "drivers": "What drives a metric",
@@ -30,6 +30,7 @@ class Analyses(ResultView):
     over = param.Selector(default="run", objects=["run", "machine"], doc="Whether to look at the run, or at all data.")
     baseline = param.String(None, allow_None=True, doc="The run that the chosen one is compared with.")
     settings = ("analysis", "target", "over", "baseline")
+    of_run = ("target", "over", "baseline")
 
     def _controls(self) -> list[Any]:
         self._choices = {
@@ -57,6 +58,9 @@ class Analyses(ResultView):
         value = getattr(self, setting)
         return value if value in options[setting] else next(iter(options[setting]), None)
 
+    def _chose(self, setting: str, value: Any) -> None:
+        self.param.update({setting: value} | ({"target": None} if setting == "over" else {}))
+
     def _changed(self, *_: Any) -> None:
         """The menus are filled first, so that they are there even if the analysis is refused."""
         options = self._options()
@@ -67,42 +71,42 @@ class Analyses(ResultView):
                 self._offer(setting, options[setting], self._value(setting, options))
         super()._changed()
 
-    def _within(self) -> dict[str, Any]:
-        time = self.selection.time
-        is_stamped = time and isinstance(time[0], pd.Timestamp)
-        return {"node": self._chosen_nodes()} | (
-            dict(zip(("since", "until"), map(spelled, time), strict=True)) if is_stamped else {}
-        )
+    def _within(self, chosen: Chosen) -> dict[str, Any]:
+        time = chosen.time(on_wall_clock=True)
+        return {"node": chosen.nodes()} | ({"since": spelled(time[0]), "until": spelled(time[1])} if time else {})
 
-    def _analyse(self) -> Result:
+    def _analyse(self, chosen: Chosen) -> Result:
         store, options = self.store, self._options()
+        for setting in set(options) - {"over"}:
+            if (name := getattr(self, setting)) is not None and name not in options[setting]:
+                raise HpcperfError(f"There is no {setting} {name!r} here. {nearest(name, options[setting])}")
         if self.analysis == "clocks":
-            return hpcperf.align(store, run=self._run().name)
+            return hpcperf.align(store, run=chosen.run().name)
         if self.analysis == "comparison":
             if not options["baseline"]:
                 raise NothingToShow("A comparison needs two runs.", "hpcperf ingest STORE traces.otf2 --run NAME")
-            return hpcperf.compare(store, self._value("baseline", options), self._run().name)
+            return hpcperf.compare(store, self._value("baseline", options), chosen.run().name)
         if self.analysis == "phases":
             return (
-                hpcperf.phases(store, run=self._run().name)
+                hpcperf.phases(store, run=chosen.run().name)
                 if store.runs
-                else hpcperf.phases(store, node=self._chosen_nodes())
+                else hpcperf.phases(store, node=chosen.nodes())
             )
         if self.analysis == "cooling":
-            return hpcperf.heat(store, cooling=True, **self._within())
+            return hpcperf.heat(store, cooling=True, **self._within(chosen))
         if not options["over"]:
             raise NothingToShow(
                 "This store holds no sensor data yet.", "hpcperf ingest STORE power.csv temperatures.csv"
             )
-        run = self._run().name if self._value("over", options) == "run" else None
+        run = chosen.run().name if self._value("over", options) == "run" else None
         if self.analysis == "heat":
-            return hpcperf.heat(store, run=run, **self._within())
-        return hpcperf.correlate(store, self._value("target", options), run=run, **self._within())
+            return hpcperf.heat(store, run=run, **self._within(chosen))
+        return hpcperf.correlate(store, self._value("target", options), run=run, **self._within(chosen))
 
-    def _load(self) -> Answer:
-        result = self._analyse()
+    def _load(self, chosen: Chosen) -> Answer:
+        result = self._analyse(chosen)
         if self.analysis in ("clocks", "comparison", "phases") and set(self.selection.arguments()) - {"run"}:
-            result = replace(result, notes=["This analysis is of whole runs, whatever else is chosen.", *result.notes])
+            chosen.note("This analysis is of whole runs, whatever else is chosen.")
         return rendered(result)
 
     def _draw(self, answer: Answer) -> None:

@@ -16,12 +16,13 @@ from hpcperf.views.charts.parts import FONT, MUTED, RULE
 from hpcperf.views.contexts import ContextTree
 from hpcperf.views.loading import Status
 from hpcperf.views.machine import Machine
+from hpcperf.views.menus import default_run
 from hpcperf.views.questions import QuestionBox
 from hpcperf.views.samples import Samples
 from hpcperf.views.selection import Selection, write_nodes, write_ranks
 from hpcperf.views.text import text_pane
 from hpcperf.views.timeline import Timeline
-from hpcperf.views.view import CONTROL, SELECTED, Source, View, default_run, labelled, load_extension
+from hpcperf.views.view import CONTROL, SELECTED, Source, View, labelled, load_extension
 
 VIEWS: dict[str, type[View]] = {
     "Timeline": Timeline, "Contexts": ContextTree, "Machine": Machine, "Samples": Samples, "Analyses": Analyses,
@@ -71,7 +72,8 @@ class App(pn.viewable.Viewer):  # type: ignore[misc]
             run = self.store.outline().run(self.selection.run)
             if run.has_timeline or run.shapes != ["series"]:
                 return "Timeline" if run.has_timeline else "Samples" if run.shapes == ["samples"] else "Contexts"
-        return "Machine" if self.store.outline().metrics or self.store.outline().has_jobs else "Timeline"
+        outline = self.store.outline()
+        return "Ask" if outline.has_jobs and not (outline.metrics or outline.racks) else "Machine"
 
     def _header(self) -> Any:
         name = text_pane('<b style="font-size:18px;color:white">hpcperf</b>', align="center", margin=(0, 24, 0, 16))

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import pandas as pd
-import panel as pn
 import param
 from bokeh.events import SelectionGeometry, Tap
 from bokeh.layouts import column, row
@@ -16,10 +15,11 @@ from hpcperf.views.charts.grid import MatrixChart
 from hpcperf.views.charts.icicle import IcicleChart, lay_out
 from hpcperf.views.charts.parts import caption, caption_text, pixel_width
 from hpcperf.views.charts.table import new_table, show_rows
+from hpcperf.views.chosen import Chosen, NothingToShow
+from hpcperf.views.menus import has_meter
 from hpcperf.views.selection import quoted_name, quoted_text, rank_condition, time_condition
 from hpcperf.views.style import GREY, phase_color, titled
-from hpcperf.views.text import text_pane
-from hpcperf.views.view import NothingToShow, View, has_meter, notes_html
+from hpcperf.views.view import View
 
 _SEVERAL = "#d5dde6"
 
@@ -30,7 +30,6 @@ class _Loaded(NamedTuple):
     #: By path: its parent, region, colour, and its `exclusive` and `inclusive` amounts.
     tree: pd.DataFrame
     unit: str
-    notes: list[str]
     pairs: Result | None
     ranks: list[int]
 
@@ -40,7 +39,7 @@ def measure_choices(run: RunOutline) -> list[str]:
     names = ["duration"] if is_timed or "profiles" in run.shapes else ["samples"]
     names += ["energy"] if is_timed and has_meter(run.metrics) else []
     names += [
-        *run.counters,
+        *run.amounts,
         *(["calls"] if is_timed else []),
         *(["bytes", "messages"] if "messages" in run.shapes else []),
     ]
@@ -53,12 +52,11 @@ class ContextTree(View):
     measure = param.String(None, allow_None=True, doc="What sizes the tree: duration, energy, a counter, ...")
     traffic = param.Selector(default="bytes", objects=["bytes", "messages"], doc="What the matrix shows.")
     root = param.String("", doc="The path that the icicle is opened at.")
-    settings = ("measure", "traffic", "root")
+    settings, of_run = ("measure", "traffic", "root"), ("measure", "root")
 
     def _build(self) -> Any:
         self._icicle, self._matrix, self._table = IcicleChart(), MatrixChart(), new_table(name="paths")
-        self._legend, self._notes = caption(margin=(0, 14)), text_pane(sizing_mode="stretch_width")
-        self.notes: list[str] = []
+        self._legend = caption(margin=(0, 14))
         self._answers: dict[str, Result] = {}
         self._shown: _Loaded | None = None
         self._icicle.plot.on_event(Tap, self._opened)
@@ -66,11 +64,14 @@ class ContextTree(View):
         self._table.margin = (14, 14, 0, 14)
         tree = column(self._legend, self._icicle.plot, self._table, sizing_mode="stretch_width")
         self._charts.children = [row(tree, self._matrix.layout, sizing_mode="stretch_width")]
-        return pn.Column(self._pane, self._notes, sizing_mode="stretch_width")
+        return self._pane
 
     def _controls(self) -> list[Any]:
         self._traffic = self._menu("Matrix of", "traffic", 110)
         return [self._menu("Sized by", "measure", 200), self._traffic]
+
+    def _forget(self) -> None:
+        self._answers = {}
 
     def _ask(self, query: str) -> Result:
         """Opening a region asks nothing new."""
@@ -78,16 +79,14 @@ class ContextTree(View):
             self._answers = dict([*self._answers.items()][-8:]) | {query: self.store.ask(query)}
         return self._answers[query]
 
-    def _load(self) -> _Loaded:
-        run = self._run()
+    def _load(self, chosen: Chosen) -> _Loaded:
+        run = chosen.run()
         if not {"states", "profiles", "samples"} & set(run.shapes):
             raise NothingToShow(f"Run {run.name} has no regions.", "hpcperf ingest STORE traces.otf2 --run NAME")
-        measure, ranks, notes = self.measure or measure_choices(run)[0], self._ranks_in(run), []
+        measure, ranks = self.measure or measure_choices(run)[0], chosen.ranks()
         conditions = [f"run = {quoted_text(run.name)}", *([rank_condition(ranks)] if ranks else [])]
-        if run.has_timeline and (time := self._time_in(run)):
+        if time := chosen.time_in_run():
             conditions.append(time_condition(time))
-        elif self.selection.time:
-            notes.append("The chosen time is not on this run's clock, so the whole run is shown.")
         where, name = " AND ".join(conditions), quoted_name(measure)
         inclusive = f"inclusive({name}) AS inclusive WHERE {where} GROUP BY path"
         try:
@@ -98,7 +97,8 @@ class ContextTree(View):
         if "messages" in run.shapes:
             pairs = self._ask(f"SELECT sum({self.traffic}) AS value WHERE {where} GROUP BY sender, receiver")
         tree = self._with_structure(run.name, answer.to_pandas())
-        return _Loaded(run, measure, tree, answer.units["inclusive"], notes + answer.notes, pairs, sorted(run.ranks))
+        chosen.note(*answer.notes)
+        return _Loaded(run, measure, tree, answer.units["inclusive"], pairs, sorted(run.ranks))
 
     def _with_structure(self, run: str, amounts: pd.DataFrame) -> pd.DataFrame:
         """A region's name can hold a slash, so parents come from the contexts and not from the paths."""
@@ -134,7 +134,6 @@ class ContextTree(View):
             pairs = loaded.pairs.to_pandas().apply(pd.to_numeric, errors="coerce").dropna()
             title = titled(self.traffic, loaded.pairs.units.get("value", ""))
             self._matrix.draw(pairs, loaded.ranks[0], loaded.ranks[-1], title)
-        self.notes, self._notes.object = loaded.notes, notes_html(loaded.notes)
         self._offer("measure", [*dict.fromkeys([*measure_choices(loaded.run), loaded.measure])], loaded.measure)
         self._offer("traffic", list(self.param.traffic.objects), self.traffic)
 

@@ -10,7 +10,7 @@ import hpcperf
 from hpcperf.api.outline import MetricOutline
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.times import SECOND, format_duration, parse_duration
-from hpcperf.views.charts.lane import Lines, lines_of, sum_present
+from hpcperf.views.charts.lane import Lines, lines_of, meters_of, sum_present
 from hpcperf.views.selection import quoted_name
 
 _MOST_PUE_BINS = 3000
@@ -20,11 +20,11 @@ _PUE_STEPS = [parse_duration(step) for step in ("1s", "10s", "1min", "5min", "15
 def total_power(envelope: xr.Dataset) -> Lines:
     total, count = sum_present(envelope["mean"].values)
     nodes, measured = envelope.sizes["series"], count[count > 0]
-    remark = f"the sum of {nodes:,} {'meter' if nodes == 1 else 'meters'}"
+    remark = meters_of(envelope) + (f" The sum of {nodes:,}, and of their extremes" if nodes > 1 else "")
     if len(measured) and measured.min() < nodes:
         remark += f"; at times only {measured.min():,} have readings"
-    time, line = envelope["time"], total[None]
-    return Lines("IT power", "W", ["IT power"], time.values, time.attrs["step"], line, line, line, remark)
+    time, (low, high) = envelope["time"], (sum_present(envelope[name].values)[0][None] for name in ("min", "max"))
+    return Lines("IT power", "W", ["IT power"], time.values, time.attrs["step"], total[None], low, high, remark)
 
 
 def plant_lanes(store: hpcperf.Store, metrics: list[MetricOutline], window: dict[str, Any]) -> dict[str, Lines]:

@@ -15,6 +15,8 @@ def job_numbers(store: hpcperf.Store, job: str) -> tuple[list[tuple[str, str]], 
     """Each figure with its label, and the notes that qualify them. What the store cannot give is left out."""
     where = f"WHERE job = {quoted_text(job)}"
     record = store.ask(f"SELECT {', '.join(_COLUMNS)} FROM jobs {where}")
+    if not len(record):
+        raise HpcperfError(f"There is no job {job}.")
     figures = [(name, _spelled(value, record.units.get(name, ""))) for name, value in record.rows()[-1].items()]
     notes = [f"{len(record)} records have this id. The last is shown, and the figures are of all."] * (len(record) > 1)
     metrics = store.outline().metrics.values()

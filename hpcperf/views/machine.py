@@ -17,11 +17,12 @@ from hpcperf.views.charts.jobs import Bars, JobsChart, Schedule
 from hpcperf.views.charts.lane import LaneChart, Lines, lines_of
 from hpcperf.views.charts.parts import pixel_width
 from hpcperf.views.charts.time_axis import TimeAxis, TimeRange, label_last
+from hpcperf.views.chosen import Chosen, NothingToShow
 from hpcperf.views.facility import plant_lanes, pue_lines, total_power
 from hpcperf.views.job_card import card_html, job_numbers
+from hpcperf.views.menus import has_meter, metric_order
 from hpcperf.views.text import text_pane
 from hpcperf.views.timeline import Timeline
-from hpcperf.views.view import NothingToShow, has_meter, metric_order
 from hpcperf.views.zooming import ZoomingView
 
 _SLIDER_STEPS = 1000
@@ -83,18 +84,24 @@ class Machine(ZoomingView):
     def _controls(self) -> list[Any]:
         return [self._menu("Metric", "metric", 260), self._menu("Show the", "statistic", 80)]
 
-    def _clock(self) -> _Clock:
-        outline = self.store.outline()
-        run = None if outline.metrics or outline.has_jobs or not self.store.runs else self._run()
-        name, metrics = (run.name, run.metrics) if run else (None, outline.metrics)
+    def _forget(self) -> None:
+        self._clocks = {}
+
+    def _clock(self, chosen: Chosen) -> _Clock:
+        outline, (name, metrics) = self.store.outline(), chosen.metrics()
         if name not in self._clocks:
-            spans = [(run.start, run.end)] if run and metrics else [(m.start, m.end) for m in metrics.values()]
+            spans = [(chosen.run().start, chosen.run().end)] if name else [(m.start, m.end) for m in metrics.values()]
             on_wall_clock = isinstance(spans[0][0], pd.Timestamp) if spans else outline.has_jobs
             axis, schedule = TimeAxis(pd.Timestamp(0, tz="UTC") if on_wall_clock else 0.0, as_calendar=True), None
             if outline.has_jobs and on_wall_clock:
                 traced = {outline.run(other).job or "" for other in self.store.runs}
                 schedule = Schedule(axis, self.store.events("jobs", limit=1 << 62), traced)
                 spans += [tuple(t.tz_localize("UTC") for t in schedule.span)] if schedule.span else []
+            if not spans and outline.has_jobs:
+                raise NothingToShow(
+                    "These jobs name no nodes or have no dates, so they have no place here. Ask and Samples show them.",
+                    "hpcperf ingest STORE sacct.txt power.csv",
+                )
             if not spans:
                 raise NothingToShow(
                     "This store holds no sensor data and no jobs yet. Import a power or temperature log, and a job "
@@ -105,9 +112,12 @@ class Machine(ZoomingView):
             self._clocks[name] = _Clock(name, axis, metrics, schedule, whole)
         return self._clocks[name]
 
-    def _load(self) -> _Loaded:
-        clock, chosen, nodes = self._clock(), self.selection.time, self._chosen_nodes()
-        time, width = self._time_on(clock.axis) or clock.whole, pixel_width(self._stack[0].plot) if self._stack else 900
+    def _load(self, chosen: Chosen) -> _Loaded:
+        clock, asked, nodes = self._clock(chosen), self.selection.time, chosen.nodes()
+        time, width = (
+            chosen.time(clock.axis.on_wall_clock) or clock.whole,
+            pixel_width(self._stack[0].plot) if self._stack else 900,
+        )
         window: dict[str, Any] = {"run": clock.run, "time": time, "width": width}
         metric, heat, bars, lanes = self.metric or next(iter(metric_order(clock.metrics)), None), None, None, {}
         envelope = self.store.envelope(metric, nodes=nodes, **window) if metric else None
@@ -126,7 +136,7 @@ class Machine(ZoomingView):
                 envelope = self.store.envelope("power", nodes=nodes, **window)
             lanes["IT"] = total_power(envelope)
         lanes |= plant_lanes(self.store, list(clock.metrics.values()), window)
-        return _Loaded(clock, chosen, time, metric, heat, bars, lanes)
+        return _Loaded(clock, asked, time, metric, heat, bars, lanes)
 
     def _start(self, clock: _Clock) -> None:
         self._heat, self._jobs, self._lanes = HeatMapChart(clock.axis), JobsChart(clock.axis), dict[str, LaneChart]()
@@ -144,7 +154,7 @@ class Machine(ZoomingView):
         if is_new:
             self._start(clock)
         self._show_time(clock.axis, loaded.chosen, loaded.time)
-        self._floor_pane.visible = self._slider.visible = loaded.heat is not None
+        self._floor.layout.visible = self._slider.visible = loaded.heat is not None
         if loaded.heat:
             is_other = not (before and before.heat) or before.heat[:3] != loaded.heat[:3]
             self._heat.draw(loaded.heat, rescale=is_other or loaded.chosen is None)
@@ -166,7 +176,7 @@ class Machine(ZoomingView):
         if is_new:
             self._load_pue()
         if self.job != self._card_of:
-            self._card_of = self.job
+            self._card_of, self._card.object, self._open_run.visible = self.job, "", False
             self._load_card()
 
     def _arrange(self) -> None:
@@ -184,7 +194,7 @@ class Machine(ZoomingView):
         return super().still()
 
     def _pue(self) -> Lines | None:
-        return pue_lines(self.store, list(self._clock().metrics.values()))
+        return pue_lines(self.store, list(self._shown.clock.metrics.values())) if self._shown else None
 
     def _draw_pue(self, lines: Lines | None) -> None:
         if lines and self._shown:

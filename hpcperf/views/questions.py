@@ -7,10 +7,14 @@ import panel as pn
 import param
 
 from hpcperf import Store
+from hpcperf.model.errors import HpcperfError
+from hpcperf.views.charts.parts import shortened
+from hpcperf.views.chosen import Chosen, NothingToShow
 from hpcperf.views.completion import CompletingInput, completions
+from hpcperf.views.menus import has_meter
 from hpcperf.views.results import Answer, ResultView, rendered
 from hpcperf.views.selection import node_condition, quoted_text, rank_condition, time_condition
-from hpcperf.views.view import CONTROL, NothingToShow, has_meter
+from hpcperf.views.view import CONTROL
 
 _CHIP = ".bk-btn { font-size: 12px; padding: 0 10px; border-radius: 12px !important; color: #14568a !important }"
 
@@ -70,7 +74,7 @@ class QuestionBox(ResultView):
             conditions.append(f"run = {quoted_text(chosen.run)}")
         return " AND ".join(conditions)
 
-    def _load(self) -> tuple[list[Any], list[str]]:
+    def _load(self, chosen: Chosen) -> tuple[list[Any], list[str]]:
         outline = self.store.outline()
         if not (self.store.runs or outline.measures or outline.has_jobs):
             raise NothingToShow("This store holds no data to ask about yet.", "hpcperf ingest STORE PATH...")
@@ -78,7 +82,17 @@ class QuestionBox(ResultView):
 
     def _answer(self) -> Answer | None:
         within = self._condition() if self.filtered else ""
-        return rendered(self.store.ask(self.question, within=within or None)) if self.question.strip() else None
+        if not self.question.strip():
+            return None
+        try:
+            return rendered(self.store.ask(self.question, within=within or None))
+        except HpcperfError as refusal:
+            if not within:
+                raise
+            raise HpcperfError(
+                f"{refusal}\nThe selection restricts the question to {shortened(within, 200)}. To ask without that, "
+                "untick 'Within the selection'."
+            ) from None
 
     def _changed(self, *_: Any) -> None:
         self._input.value, self._filter.visible = self.question, bool(self._condition())

@@ -14,10 +14,11 @@ from hpcperf.model.errors import HpcperfError
 from hpcperf.views.charts.parts import FONT, MUTED, RULE
 from hpcperf.views.contexts import ContextTree
 from hpcperf.views.machine import Machine
+from hpcperf.views.menus import has_meter
 from hpcperf.views.results import rendered
 from hpcperf.views.selection import quoted_text
 from hpcperf.views.timeline import Timeline
-from hpcperf.views.view import Source, has_meter, notes_html
+from hpcperf.views.view import Source, View, notes_html
 
 _MOST_RUNS = 8
 _POLICY = "default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; style-src 'unsafe-inline'; img-src data: blob:"
@@ -91,23 +92,23 @@ def _answers(store: hpcperf.Store, queries: dict[str, str]) -> list[_Section]:
     return sections
 
 
-def _picture(title: str, view: Any, layout: Any, notes: tuple[str, ...] = ()) -> _Section:
+def _picture(title: str, view: View) -> _Section:
     if view.problem:
         return _Section(f"<h3>{title}</h3><p>Not shown: {escape(view.problem)}</p>")
-    return _Section(f"<h3>{title}</h3>", layout, notes)
+    return _Section(f"<h3>{title}</h3>", view.still(), tuple(view.notes))
 
 
 def _run_sections(store: hpcperf.Store, name: str) -> list[_Section]:
     run, sections = store.outline().run(name), [_Section(f"<h2>Run {escape(name)}</h2>")]
     if run.has_timeline:
         timeline = Timeline(store, run=name)
-        sections.append(_picture("Timeline", timeline, timeline.still()))
+        sections.append(_picture("Timeline", timeline))
         where = f"WHERE run = {quoted_text(name)} GROUP BY phase"
         energy = {"Energy by phase": f"SELECT sum(energy) {where}"} if has_meter(run.metrics) else {}
         sections += _answers(store, {"Time by rank and phase": f"SELECT sum(duration) {where}, rank"} | energy)
     if {"states", "profiles", "samples"} & set(run.shapes):
         tree = ContextTree(store, run=name)
-        sections.append(_picture("Contexts", tree, tree.still(), tuple(tree.notes)))
+        sections.append(_picture("Contexts", tree))
     return sections
 
 
@@ -118,7 +119,7 @@ def _machine_sections(store: hpcperf.Store) -> list[_Section]:
         queries["Jobs by state"] = "SELECT count(*) AS jobs, sum(node_hours) AS node_hours FROM jobs GROUP BY state"
     if outline.has_jobs and "energy" in outline.measures:
         queries["Energy by user"] = "SELECT sum(energy) GROUP BY user ORDER BY 1 DESC"
-    overview = _picture("Nodes, jobs and power", machine, machine.still())
+    overview = _picture("Nodes, jobs and power", machine)
     return [_Section("<h2>Machine</h2>"), overview, *_answers(store, queries)]
 
 

@@ -13,8 +13,7 @@ from hpcperf.model.errors import HpcperfError
 from hpcperf.model.result import Result
 from hpcperf.views.charts.parts import restyle
 from hpcperf.views.charts.table import MOST_ROWS, new_table, show_rows
-from hpcperf.views.text import text_pane
-from hpcperf.views.view import View, notes_html
+from hpcperf.views.view import View
 
 #: A table with more columns goes above its plot, and not beside it.
 _NARROW = 4
@@ -56,15 +55,15 @@ class ResultView(View):
     result: Result | None = None
 
     def _build(self) -> Any:
-        self._notes = text_pane(sizing_mode="stretch_width", css_classes=["notes"])
         self._download = pn.widgets.FileDownload(
             callback=self._csv, filename="answer.csv", label="Download CSV", visible=False, height=30, margin=6
         )
-        return pn.Column(self._pane, self._notes, self._download, sizing_mode="stretch_width")
+        return pn.Column(self._pane, self._download, sizing_mode="stretch_width")
 
     def _changed(self, *_: Any) -> None:
         """A result must not stay on the page beside settings that it is not of."""
-        self.result, self._charts.children, self._notes.object, self._download.visible = None, [], "", False
+        self.result, self._charts.children, self._download.visible = None, [], False
+        self._show_notes([])
         super()._changed()
 
     def _show(self, answer: Answer | None) -> None:
@@ -73,7 +72,8 @@ class ResultView(View):
         self.result, self._charts.children = answer.result, [answer.layout]
         rows = len(answer.result)
         cut = [f"The table shows {MOST_ROWS:,} of {rows:,} rows. The CSV has them all."] if rows > MOST_ROWS else []
-        self._notes.object, self._download.visible = notes_html(cut + answer.result.notes), True
+        self._download.visible = True
+        self._show_notes(self.notes + cut + answer.result.notes)
 
     def _csv(self) -> io.BytesIO:
         return io.BytesIO(self.result.to_csv().encode() if self.result else b"")

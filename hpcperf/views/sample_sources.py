@@ -72,7 +72,7 @@ def row_columns(
 
 def series_columns(
     store: hpcperf.Store, run: str | None, metrics: dict[str, MetricOutline], names: tuple[str, str], axis: TimeAxis,
-    time: TimeRange | None, nodes: list[str],
+    time: TimeRange | None, nodes: list[str], as_lines: bool,
 ) -> Columns:  # fmt: skip
     """Two metrics meet on the grid of the slower one, node by node. One of no node goes with every node."""
     used = [metrics[name] for name in dict.fromkeys(names) if name != "time"]
@@ -84,11 +84,16 @@ def series_columns(
     while seconds * SECOND / step * max(len(nodes or store.outline().racks), 1) > _MOST_SERIES_POINTS:
         step *= 2
     arrays = [store.series(metric.name, step=f"{step}ns", run=run) for metric in used]
+    remark = f"each is a node's {arrays[0].attrs['aggregate']} over {format_duration(step)}"
+    if "time" in names and arrays[0].attrs["aggregate"] == "mean":
+        arrays = [_extremes(store, run, used[0].name, step, as_lines)]
+        remark = f"a node's least and greatest reading in each {format_duration(step)}"
     if any(array["node"].values.tolist() != ["(none)"] for array in arrays):
         arrays = [a.squeeze("node", drop=True) if a["node"].values.tolist() == ["(none)"] else a for a in arrays]
-    arrays = list(xr.broadcast(*xr.align(*arrays)))
+    arrays = list(xr.broadcast(*xr.align(*arrays))) if len(arrays) > 1 else arrays
+
     moments = axis.x(arrays[0]["time"].values) + axis.length(step / SECOND) / 2
-    first, stop = np.searchsorted(moments, [axis.position(start), axis.position(end)])
+    first, stop = np.searchsorted(moments, [axis.position(start), axis.position(end)]) if time else (0, len(moments))
     rows = np.isin(arrays[0]["node"].values, [*nodes, "(none)"]) if nodes else slice(None)
     arrays = [array.transpose("node", "time").isel(node=rows, time=slice(first, stop)) for array in arrays]
     if not arrays[0].size:
@@ -100,14 +105,25 @@ def series_columns(
     }
     values["time"] = da.from_array(moments[None, first:stop], chunks=(1, chunks[1]))
     track = da.arange(arrays[0].sizes["node"], chunks=(chunks[0],), dtype=np.int32)[:, None]
-    return Columns(values, titles | {"time": axis.title}, track, f"each is a node's {format_duration(step)}")
+    return Columns(values, titles | {"time": axis.title}, track, remark)
 
 
-def job_columns(dataset: xr.Dataset, names: tuple[str, str], time: TimeRange | None) -> Columns:
+def _extremes(store: hpcperf.Store, run: str | None, metric: str, step: int, as_lines: bool) -> xr.DataArray:
+    """Each bin twice, with its least and its greatest reading. A mean would flatten a spike."""
+    least, greatest = (store.series(metric, step=f"{step}ns", run=run, aggregate=which) for which in ("min", "max"))
+    first = least.data if as_lines else da.where(least.data == greatest.data, np.nan, least.data)
+    pairs = da.stack([first, greatest.data], axis=-1).rechunk({2: -1}).reshape(least.sizes["node"], -1)
+    coordinates = {"node": least["node"].values, "time": np.repeat(least["time"].values, 2)}
+    return xr.DataArray(pairs, coordinates, ["node", "time"], attrs=least.attrs)
+
+
+def job_columns(dataset: xr.Dataset, names: tuple[str, str], time: TimeRange | None, jobs: list[str] | None) -> Columns:
     values = {name: _floats(dataset[name])[0] for name in names}
     titles = {name: titled(name, dataset[name].attrs.get("units", "")) for name in names}
     if time and isinstance(time[0], pd.Timestamp) and "start" in dataset and "end" in dataset:
         start, end = (np.datetime64(moment.value, "ns") for moment in time)
         is_outside = (dataset["end"].data <= start) | ~(dataset["start"].data < end)
         values[names[1]] = da.where(is_outside, np.nan, values[names[1]])
+    if jobs is not None:
+        values[names[1]] = da.where(pd.Index(dataset["job"].values).isin(jobs), values[names[1]], np.nan)
     return Columns(values, titles, da.zeros_like(values[names[0]], dtype=np.int32), "each is a job")

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import dask.array as da
 import numpy as np
-import pandas as pd
 import param
 from bokeh.events import DoubleTap, RangesUpdate
 
@@ -14,8 +13,10 @@ from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.views.charts.density import HEIGHT, DensityChart
 from hpcperf.views.charts.parts import pixel_width
 from hpcperf.views.charts.time_axis import TimeAxis, TimeRange
+from hpcperf.views.chosen import Chosen, NothingToShow
+from hpcperf.views.menus import metric_order
 from hpcperf.views.sample_sources import Columns, job_columns, measures_of, require, row_columns, series_columns
-from hpcperf.views.view import NothingToShow, View, metric_order
+from hpcperf.views.view import View
 
 if TYPE_CHECKING:
     from hpcperf.views.clouds import Cloud, Counts, Range
@@ -53,6 +54,7 @@ class Samples(View):
     kind = param.Selector(default="scatter", objects=["scatter", "line"])
     scale = param.Selector(default="linear", objects=["linear", "log y", "log x", "log both"])
     settings = ("source", "x", "y", "kind", "scale")
+    of_run = ("source", "x", "y")
 
     def _build(self) -> Any:
         self._plotted: _Plotted | None = None
@@ -89,34 +91,39 @@ class Samples(View):
         require(names, choices)
         return names
 
-    def _plot(self) -> _Plotted:
+    def _forget(self) -> None:
+        self._plotted = None
+
+    def _plot(self, chosen: Chosen) -> _Plotted:
         from hpcperf.views.clouds import Cloud
 
-        outline, run = self.store.outline(), self._run() if self.store.runs else None
+        run = chosen.run() if self.store.runs else None
         sources = self._sources(run)
         if (source := self.source or sources[0]) not in sources:
             raise HpcperfError(f"There are no {source} here. There are {listing(sources)}.")
         axis, in_run = TimeAxis(run.start if run else 0.0), run.name if run else None
         if source == "series":
-            in_run, metrics = (run.name, run.metrics) if run and not outline.metrics else (None, outline.metrics)
+            in_run, metrics = chosen.metrics()
             axis = TimeAxis(next(iter(metrics.values())).start, as_calendar=True)
             choices = [*metric_order(metrics, groups=False), "time"]
         else:
             dataset = self.store.dataset(source, run=None if source == "jobs" else in_run)
             choices = measures_of(dataset)
-        time = self._time_on(TimeAxis(pd.Timestamp(0, tz="UTC")) if source == "jobs" else axis)
+        time = chosen.time(source == "jobs" or axis.on_wall_clock)
+        places: list[Any] = chosen.ranks() if source in _RUN_SHAPES else chosen.nodes()
         names = self._names(choices)
         # Where time is an axis, the chosen time is a zoom and no filter.
         time = None if names[0] == "time" else time
-        key = source, names, self.kind, self.scale, run and run.name, time, self.selection.ranks, self.selection.nodes
+        key = source, names, self.kind, self.scale, run and run.name, time, places
         if self._plotted and self._plotted.key == key:
             return self._plotted
         if source == "series":
-            columns = series_columns(self.store, in_run, metrics, names, axis, time, self._chosen_nodes())
+            columns = series_columns(self.store, in_run, metrics, names, axis, time, places, self.kind == "line")
         elif source == "jobs":
-            columns = job_columns(dataset, names, time)
+            held = self.store.events("jobs", nodes=places, limit=1 << 62) if places else None
+            columns = job_columns(dataset, names, time, None if held is None else held["job"].unique().tolist())
         else:
-            columns = row_columns(dataset, names, axis, time, self._ranks_in(self._run()))
+            columns = row_columns(dataset, names, axis, time, places)
         logarithmic = (self.scale in ("log x", "log both") and names[0] != "time", self.scale in ("log y", "log both"))
         x, y = (
             da.log10(da.where(columns.values[name] > 0, columns.values[name], np.nan))
@@ -130,14 +137,14 @@ class Samples(View):
         self._plotted = _Plotted(key, source, sources, names, choices, columns, logarithmic, time_axis, cloud)
         return self._plotted
 
-    def _load(self) -> _Loaded:
-        plotted, gesture = self._plot(), self._gesture
+    def _load(self, chosen: Chosen) -> _Loaded:
+        plotted, gesture = self._plot(chosen), self._gesture
         cloud, as_lines = plotted.cloud, self.kind == "line"
         x, y = cloud.extent() if cloud.size else ((0.0, 1.0), (0.0, 1.0))
         is_on_screen = bool(gesture and gesture[0] is plotted and gesture[3] == self.selection.time)
         if gesture and is_on_screen:
             x, y = gesture[1:3]
-        elif plotted.axis and (time := self._time_on(plotted.axis)):
+        elif plotted.axis and (time := chosen.time(plotted.axis.on_wall_clock)):
             x = plotted.axis.position(time[0]), plotted.axis.position(time[1])
         width = pixel_width(self._chart.plot) if self._drawn else 1100
         counts = cloud.count(x, y, width, HEIGHT, as_lines)

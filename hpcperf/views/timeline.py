@@ -8,10 +8,10 @@ from hpcperf.api.outline import RunOutline
 from hpcperf.model.errors import HpcperfError
 from hpcperf.views.charts.lane import LaneChart, Lines, lines_of
 from hpcperf.views.charts.parts import pixel_width
-from hpcperf.views.charts.states import States, StatesChart, arrows_of, prepare
+from hpcperf.views.charts.states import States, StatesChart, arrows_of, chart_height, prepare
 from hpcperf.views.charts.time_axis import TimeAxis, TimeRange, label_last
+from hpcperf.views.chosen import Chosen, NothingToShow
 from hpcperf.views.style import GREY, PALETTE, phase_color
-from hpcperf.views.view import NothingToShow
 from hpcperf.views.zooming import ZoomingView
 
 _MOST_CALLS, _MOST_MESSAGES, _MESSAGES_PER_ROW, _MOST_LANES = 2500, 600, 30, 5
@@ -48,7 +48,7 @@ class Timeline(ZoomingView):
 
     color = param.String("phase", doc="The key to colour by: phase, region, activity or any attribute of the run.")
     lanes = param.List(None, item_type=str, allow_None=True, doc="Metrics and counters. By default, the usual ones.")
-    settings = ("color", "lanes")
+    settings = of_run = ("color", "lanes")
 
     def _build(self) -> Any:
         self._axes: dict[str, TimeAxis] = {}
@@ -68,16 +68,22 @@ class Timeline(ZoomingView):
             value = [name for name in shown if name != value] if value in shown else [*shown, value]
         super()._chose(setting, value)
 
-    def _window(self, run: RunOutline, chosen: TimeRange | None) -> TimeRange:
-        time = self._time_in(run)
-        if time and chosen == self._gesture:
+    def _window(self, chosen: Chosen) -> TimeRange:
+        """A time that was chosen elsewhere is clipped to the run; a gesture here may leave it."""
+        run, time = chosen.run(), chosen.time_in_run()
+        if time and self.selection.time == self._gesture:
             return time
         if time and time[0] < run.end and time[1] > run.start:
             return max(time[0], run.start), min(time[1], run.end)
+        if time:
+            chosen.note("The chosen time is outside this run, so the whole run is shown.")
         return run.start, run.end
 
-    def _load(self) -> _Loaded:
-        run, chosen = self._run(), self.selection.time
+    def _forget(self) -> None:
+        self._axes = {}
+
+    def _load(self, chosen: Chosen) -> _Loaded:
+        run, asked = chosen.run(), self.selection.time
         if not run.has_timeline:
             raise NothingToShow(
                 f"Run {run.name} has no timeline; its context tree shows its totals. A trace with time stamps gives "
@@ -85,21 +91,21 @@ class Timeline(ZoomingView):
                 "hpcperf ingest STORE traces.otf2 --run NAME",
             )
         axis = self._axes.get(run.name) or self._axes.setdefault(run.name, TimeAxis(run.start))
-        time, width = self._window(run, chosen), pixel_width(self._states.plot if self._shown else self._charts)
-        window: dict[str, Any] = {"run": run.name, "time": time, "ranks": self._ranks_in(run)}
+        time, width = self._window(chosen), pixel_width(self._states.plot if self._shown else self._charts)
+        window: dict[str, Any] = {"run": run.name, "time": time, "ranks": chosen.ranks()}
         shares = self.store.timeline(self.color, width=width, **window)
         calls = self.store.events("states", limit=_MOST_CALLS, **window)
         span = axis.position(time[0]), axis.position(time[1])
-        states = prepare(axis, shares, self._colors(shares["value"].values.tolist()), calls, span, width)
-        if (elsewhere := self._time_in(run)) and (elsewhere[1] <= run.start or elsewhere[0] >= run.end):
-            states = states._replace(remark="the chosen time is outside this run")
+        states = prepare(
+            axis, shares, self._colors(shares["value"].values.tolist()), calls, span, width, chart_height(run.locations)
+        )
         lanes: dict[str, Lines | str] = {}
         for name in default_lanes(run) if self.lanes is None else self.lanes:
             try:
                 lanes[name] = lines_of(self.store.envelope(name, width=width, **window))
             except HpcperfError as problem:
                 lanes[name] = str(problem)
-        return _Loaded(run, axis, chosen, time, shares["rank"].values.tolist(), states, lanes)
+        return _Loaded(run, axis, asked, time, shares["rank"].values.tolist(), states, lanes)
 
     def _colors(self, values: list[str]) -> list[str]:
         if self.color in ("phase", "activity"):
@@ -108,7 +114,7 @@ class Timeline(ZoomingView):
 
     def _draw(self, loaded: _Loaded) -> None:
         if not self._shown or self._shown.axis is not loaded.axis:
-            self._states, self._lanes = StatesChart(loaded.axis), {}
+            self._states, self._lanes = StatesChart(loaded.axis, chart_height(loaded.run.locations)), {}
             self._follow(self._states.plot, loaded.axis)
             loaded.axis.limit((loaded.run.start, loaded.run.end), 1000 if loaded.run.metrics else 0.02)
         self._shown = loaded

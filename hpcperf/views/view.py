@@ -1,24 +1,20 @@
 """What every view has: a selection, a row of controls, a loading indicator, errors on the page, and its own code."""
 
 import os
-from collections import Counter
 from collections.abc import Callable, Iterable
 from html import escape
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
-import pandas as pd
 import panel as pn
 import param
 from bokeh.layouts import column
 from bokeh.models import Div, InspectTool, Plot
 
 import hpcperf
-from hpcperf.api.outline import MetricOutline, RunOutline
-from hpcperf.model.errors import HpcperfError, listing
-from hpcperf.model.moments import Moment
 from hpcperf.views.charts.parts import FONT, MUTED, without_hints
-from hpcperf.views.charts.time_axis import TimeAxis
+from hpcperf.views.chosen import Chosen, NothingToShow
 from hpcperf.views.loading import Loader, Status
+from hpcperf.views.menus import default_run
 from hpcperf.views.selection import Selection
 from hpcperf.views.text import text_pane
 
@@ -34,17 +30,10 @@ _EMPTY = f"padding:48px 24px;text-align:center;color:{MUTED};font:14px/22px {FON
 _CODE = "margin:0;padding:10px 14px;background:#f6f8fa;border-radius:4px;font-size:12px;white-space:pre-wrap"
 
 
-class NothingToShow(HpcperfError):
-    """The store lacks what a view draws. `command` is an example of importing it."""
-
-    def __init__(self, reason: str, command: str) -> None:
-        super().__init__(reason)
-        self.command = command
-
-
-class _Lack(NamedTuple):
-    reason: str
-    command: str
+class _Outcome(NamedTuple):
+    loaded: Any
+    notes: list[str]
+    problem: Exception | None
 
 
 def labelled(label: str, widget: Any) -> Any:
@@ -67,9 +56,10 @@ def load_extension() -> None:
 class View(pn.viewable.Viewer):  # type: ignore[misc]
     selection = param.ClassSelector(class_=Selection, doc="Shared with the views that this one is linked to.")
     shown = param.Boolean(True, doc="A view that is hidden loads nothing until it is shown.")
-    #: The parameters that say what the view shows, and the parts of the selection that it follows.
+    #: The parameters that say what the view shows.
     settings: ClassVar[tuple[str, ...]] = ()
-    follows: ClassVar[tuple[str, ...]] = SELECTED
+    #: The settings that name something of a run, and so go back to their defaults when another is chosen.
+    of_run: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, store: Source, *, selection: Selection | None = None, **options: Any) -> None:
         load_extension()
@@ -86,10 +76,16 @@ class View(pn.viewable.Viewer):  # type: ignore[misc]
         self._pane = pn.pane.Bokeh(self._charts, sizing_mode="stretch_width", margin=0)
         self._empty = text_pane(visible=False, sizing_mode="stretch_width")
         self._code = text_pane(visible=False, sizing_mode="stretch_width")
-        self._reload = self._loader(self._load_or_lack, self._draw_or_lack)
+        self._reload = self._loader(self._attempt, self._show_outcome)
         self._shows_code = pn.widgets.Toggle(label="Python", color="light", height=28, **CONTROL)
         self._shows_code.param.watch(lambda _: self._show_code(), "value")
-        self._body = self._build()
+        #: What qualifies the picture.
+        self.notes: list[str] = []
+        self._notes, self._outline = text_pane(sizing_mode="stretch_width", css_classes=["notes"]), self.store.outline()
+        self._way_out = pn.widgets.Button(label="Go back to the defaults", visible=False, height=28, margin=(4, 10))
+        self._way_out.on_click(lambda _: self.param.update(self._defaults(self.settings)))
+        # In a column, since a Bokeh pane that was hidden does not show again.
+        self._body = pn.Column(self._build(), sizing_mode="stretch_width")
         controls = self._controls()
         fills = any(control.sizing_mode == "stretch_width" for control in controls)
         tools = pn.Row(
@@ -100,10 +96,17 @@ class View(pn.viewable.Viewer):  # type: ignore[misc]
             sizing_mode="stretch_width",
         )
         self._layout = pn.Column(
-            tools, self._code, self._status.alert, self._empty, self._body, sizing_mode="stretch_width"
+            tools,
+            self._code,
+            self._status.alert,
+            self._way_out,
+            self._empty,
+            self._body,
+            self._notes,
+            sizing_mode="stretch_width",
         )
         self.param.watch(self._changed, list(self.settings))
-        self.selection.param.watch(self._changed, list(self.follows))
+        self.selection.param.watch(self._selected, list(SELECTED))
         self.param.watch(lambda _: self._changed() if self._is_stale else None, "shown")
         self._changed()
 
@@ -113,9 +116,12 @@ class View(pn.viewable.Viewer):  # type: ignore[misc]
     def _controls(self) -> list[Any]:
         return []
 
-    def _load(self) -> Any:
+    def _load(self, chosen: Chosen) -> Any:
         """Runs on a thread, and must not touch the page."""
         raise NotImplementedError
+
+    def _forget(self) -> None:
+        """Drop what is kept of the store, whose handle was refreshed."""
 
     def _draw(self, loaded: Any) -> None:
         raise NotImplementedError
@@ -127,7 +133,7 @@ class View(pn.viewable.Viewer):  # type: ignore[misc]
 
     def code(self) -> str:
         """Python that shows the view as it is now."""
-        chosen = {name: value for name, value in self.selection.arguments().items() if name in self.follows}
+        chosen = self.selection.arguments()
         arguments = "".join(f", {name}={value!r}" for name, value in (chosen | self.state()).items())
         name = type(self).__name__
         return (
@@ -171,21 +177,42 @@ class View(pn.viewable.Viewer):  # type: ignore[misc]
         text = f'<pre style="{_CODE}">{escape(self.code())}</pre>' if self._shows_code.value else ""
         self._code.param.update(object=text, visible=bool(text))
 
-    def _load_or_lack(self) -> Any:
-        try:
-            return self._load()
-        except NothingToShow as lack:
-            return _Lack(str(lack), lack.command)
+    def _defaults(self, settings: tuple[str, ...]) -> dict[str, Any]:
+        return {name: type(self).param[name].default for name in settings}
 
-    def _draw_or_lack(self, loaded: Any) -> None:
-        is_empty = isinstance(loaded, _Lack)
-        self._lack, self._body.visible, self._empty.visible = loaded.reason if is_empty else "", not is_empty, is_empty
-        if is_empty:
+    def _selected(self, *events: Any) -> None:
+        if any(event.name == "run" and event.old for event in events):
+            with param.discard_events(self):
+                self.param.update(self._defaults(self.of_run))
+        self._changed()
+
+    def _attempt(self) -> _Outcome:
+        if self._outline is not self.store.outline():
+            self._outline = self.store.outline()
+            self._forget()
+        chosen = Chosen(self.store, self.selection)
+        try:
+            return _Outcome(self._load(chosen), chosen.notes, None)
+        except Exception as problem:
+            return _Outcome(None, [], problem)
+
+    def _show_outcome(self, outcome: _Outcome) -> None:
+        """An old picture must not stay on the page beside settings that it is not of."""
+        problem, lack = outcome.problem, outcome.problem if isinstance(outcome.problem, NothingToShow) else None
+        self._lack, self._body.visible, self._empty.visible = str(lack or ""), not problem, bool(lack)
+        self._way_out.visible = bool(problem and not lack and self.state())
+        self._show_notes(outcome.notes)
+        if lack:
             self._empty.object = (
-                f'<div style="{_EMPTY}">{escape(loaded.reason)}<br><code>{escape(loaded.command)}</code></div>'
+                f'<div style="{_EMPTY}">{escape(str(lack))}<br><code>{escape(lack.command)}</code></div>'
             )
+        elif problem:
+            raise problem
         else:
-            self._draw(loaded)
+            self._draw(outcome.loaded)
+
+    def _show_notes(self, notes: list[str]) -> None:
+        self.notes, self._notes.object = notes, notes_html(notes)
 
     def _menu(self, label: str, setting: str, width: int = 150) -> Any:
         """A menu for a setting, which `offer` fills."""
@@ -204,73 +231,3 @@ class View(pn.viewable.Viewer):  # type: ignore[misc]
             self._menus[setting].param.update(options=options, value=value)
         finally:
             self._is_offering = False
-
-    def _run(self) -> RunOutline:
-        if not self.store.runs:
-            raise NothingToShow(
-                "This store holds no run yet. Import a trace or a profile: OTF2, Caliper or trace-event JSON.",
-                "hpcperf ingest STORE traces.otf2 --run NAME",
-            )
-        return self.store.outline().run(self.selection.run or self.store.runs[0])
-
-    def _ranks_in(self, run: RunOutline) -> list[int]:
-        """The run's ranks that are chosen, as such or by their nodes; none if that is all of them."""
-        ranks, nodes = set(self.selection.ranks), set(self.selection.nodes)
-        if not (ranks or nodes) or not run.ranks:
-            return []
-        chosen = [r for r, node in run.ranks.items() if (not ranks or r in ranks) and (not nodes or node in nodes)]
-        if not chosen:
-            where = f", on {listing(sorted(set(run.ranks.values())), 4)}" if any(run.ranks.values()) else ""
-            raise NothingToShow(
-                f"None of the chosen ranks or nodes is in run {run.name}, which has {len(run.ranks):,} ranks{where}.",
-                "Clear the selection, or choose another run.",
-            )
-        return sorted(chosen) if len(chosen) < len(run.ranks) else []
-
-    def _time_in(self, run: RunOutline) -> tuple[Moment, Moment] | None:
-        """The chosen time on the run's clock. Stamps mean nothing to a run that has no wall clock."""
-        time, on_wall_clock = self.selection.time, isinstance(run.start, pd.Timestamp)
-        if time is None or isinstance(time[0], pd.Timestamp):
-            return time if on_wall_clock else None
-        start, end = (run.start + pd.Timedelta(round(t * 1e9)) if on_wall_clock else t for t in time)
-        return start, end
-
-    def _time_on(self, axis: TimeAxis) -> tuple[Moment, Moment] | None:
-        """The chosen time, if it can be placed on an axis that need not be the run's."""
-        time = self.selection.time
-        if time and axis.on_wall_clock and not isinstance(time[0], pd.Timestamp) and self.store.runs:
-            time = self._time_in(self._run())
-        return time if time and isinstance(time[0], pd.Timestamp) == axis.on_wall_clock else None
-
-    def _chosen_nodes(self) -> list[str]:
-        """As such, or as those of the chosen ranks."""
-        if self.selection.nodes or not (self.selection.ranks and self.store.runs):
-            return list(self.selection.nodes)
-        nodes = self._run().ranks
-        return [node for node in dict.fromkeys(nodes.get(rank, "") for rank in self.selection.ranks) if node]
-
-
-def has_meter(metrics: dict[str, MetricOutline]) -> bool:
-    """Whether `power` is the IT load in watts, and not only the name of some readings."""
-    return "power" in metrics and metrics["power"].role == "it"
-
-
-def metric_order(metrics: dict[str, MetricOutline], groups: bool = True, first: str = "power") -> list[str]:
-    """For a menu: what nodes have comes first, and of that one quantity, and then a metric of each other."""
-    ranks = {
-        quantity: rank for rank, quantity in enumerate(dict.fromkeys([first, "power", "temperature", "frequency"]))
-    }
-    seen: Counter[str] = Counter()
-    places = {}
-    for metric in sorted(metrics.values(), key=lambda metric: metric.name != metric.quantity):
-        if groups or not metric.is_group:
-            is_repeat = bool(metric.quantity and seen[metric.quantity])
-            places[metric.name] = not metric.on_nodes, is_repeat, ranks.get(metric.quantity, len(ranks))
-            seen[metric.quantity] += metric.on_nodes
-    return sorted(places, key=lambda name: places[name])
-
-
-def default_run(store: hpcperf.Store) -> str | None:
-    """The one with most to show: a timeline, and series beside it."""
-    runs = [store.outline().run(name) for name in store.runs[:20]]
-    return max(runs, key=lambda run: (run.has_timeline, bool(run.metrics))).name if runs else None

@@ -8,7 +8,7 @@ from bokeh.layouts import column
 from bokeh.models import ColumnDataSource, HoverTool, Range1d
 
 from hpcperf.model.shapes import Array
-from hpcperf.views.charts.parts import caption, caption_text, fill, label_axis, number_hover, number_ticks
+from hpcperf.views.charts.parts import caption, caption_text, fill, label_axis, number_hover, number_ticks, shortened
 from hpcperf.views.charts.time_axis import TimeAxis
 
 #: Darker than the phases' colours, so that a line is not taken for a phase. From Paul Tol's schemes.
@@ -33,12 +33,16 @@ def title_of(envelope: xr.Dataset) -> str:
     return f"rate of {envelope.attrs['metric']}" if envelope.attrs["is_rate"] else str(envelope.attrs["metric"])
 
 
+def meters_of(envelope: xr.Dataset) -> str:
+    return shortened(" ".join(note for note in envelope.attrs["notes"] if note.startswith("Meter")), 90)
+
+
 def lines_of(envelope: xr.Dataset) -> Lines:
     """Series that are too many to tell apart become their mean, inside the band of them all."""
     mean, low, high = (envelope[name].values for name in ("mean", "min", "max"))
-    labels, remark = distinctive(envelope["label"].values.tolist()), ""
+    labels, remark = distinctive(envelope["label"].values.tolist()), meters_of(envelope)
     if len(labels) > len(_COLORS):
-        remark = "the band spans their least and greatest readings"
+        remark += " The band spans their least and greatest readings."
         total, count = sum_present(mean)
         labels, mean = [f"mean of {len(labels):,} series"], (total / np.maximum(count, 1))[None]
         low, high = np.fmin.reduce(low)[None], np.fmax.reduce(high)[None]

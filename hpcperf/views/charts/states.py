@@ -51,11 +51,12 @@ class States(NamedTuple):
 
 
 def chart_height(rows: int) -> int:
+    """For all of a run's rows, however few are chosen: Bokeh can fail to paint if size and data change at once."""
     return int(np.clip(rows * 44, 70, 200 if rows <= 16 else 280))
 
 
 def _split(shares: Array, colors: Array, lines: int) -> Array:
-    """Each row as a small stacked chart, so that a brief value gets its part of a pixel's column."""
+    """Each row as a small stacked chart, which shows the mix where one colour would alias."""
     rows, _, bins = shares.shape
     tops, image = np.cumsum(shares, axis=1), np.zeros((rows, lines + 2, bins), np.uint32)
     levels = (np.arange(lines, dtype=np.float32) + 0.5) / lines
@@ -86,10 +87,10 @@ def _largest(shares: Array) -> list[Array]:
 
 def prepare(
     axis: TimeAxis, shares: xr.DataArray, colors: list[str], calls: pd.DataFrame | None,
-    span: tuple[float, float], width: int,
+    span: tuple[float, float], width: int, height: int,
 ) -> States:  # fmt: skip
     names, rows, key = shares["value"].values.tolist(), shares.sizes["location"], shares.attrs["key"]
-    height, size = chart_height(rows), row_groups(rows, chart_height(rows))
+    size = row_groups(rows, height)
     values = grouped(shares.values, size, np.add)
     values /= np.minimum(rows - size * np.arange(len(values)), size)[:, None, None]
     is_split = height >= _SPLIT_HEIGHT * rows > 0
@@ -152,9 +153,9 @@ def arrows_of(axis: TimeAxis, messages: pd.DataFrame, row_ranks: list[int]) -> d
 
 
 class StatesChart:
-    def __init__(self, axis: TimeAxis) -> None:
+    def __init__(self, axis: TimeAxis, height: int) -> None:
         self.rows, self.caption = Rows(), caption(margin=(0, 14, 3, 108))
-        self.plot = plot = axis.chart(chart_height(4), selects=True, y_range=self.rows.range, name="states")
+        self.plot = plot = axis.chart(height, selects=True, y_range=self.rows.range, name="states")
         self.rows.label(plot, 12)
         plot.xgrid.visible = False
         place, tops = ("x", "y", "dw", "dh"), [f"top{order}" for order in range(_NAMED_IN_HOVER)]
@@ -200,7 +201,6 @@ class StatesChart:
 
     def draw(self, states: States) -> None:
         self.rows.show(states.labels)
-        self.plot.frame_height = chart_height(len(states.labels))
         self.caption.text = caption_text(
             states.key, states.legend, states.remark, "" if states.calls else "scroll to zoom in"
         )

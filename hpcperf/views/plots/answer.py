@@ -1,5 +1,6 @@
 """The default picture of a query's answer. Its keys decide the form."""
 
+import re
 from typing import Any
 
 import holoviews as hv
@@ -9,6 +10,7 @@ import pandas as pd
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.result import Result
 from hpcperf.model.shapes import UNATTRIBUTED
+from hpcperf.model.times import parse_duration
 from hpcperf.views.charts.parts import number_ticks, row_groups, shortened
 from hpcperf.views.style import BLUE, GREY, INK, PALETTE, PANEL, phase_color, sequential_palette, titled
 
@@ -50,7 +52,7 @@ class _Panel:
             along = keys[0]
         if along:
             return self._along(along, [key for key in keys if key != along])
-        if len(keys) == 2 and "phase" in keys and self._name.startswith("sum(") and self._is_amount:
+        if len(keys) == 2 and "phase" in keys and re.fullmatch(r"sum\([^()]*\)", self._name) and self._is_amount:
             other = keys[keys[0] == "phase"]
             if frame[other].nunique() <= _MOST_BARS:
                 return self._stacked(other)
@@ -109,22 +111,37 @@ class _Panel:
         is_stamp = isinstance(column.dtype, pd.DatetimeTZDtype)
         places = column.dt.tz_localize(None) if is_stamp else pd.to_numeric(column, errors="coerce").astype(float)
         x = hv.Dimension("along", label=titled(along, "UTC" if is_stamp else self._result.units.get(along, "")))
+        if places.isna().all():  # such as iterations, in a run that has none
+            return self._bars()
         if labels.nunique() > len(PALETTE):
             return self._heat_map(labels, ", ".join(others), places, x.label)
         data = self._data.assign(along=places, key=labels, color=self._colors()).dropna(subset="along")
-        is_listing, curves = not self._result.keys, {}
-        for index, (key, rows) in enumerate(data.groupby("key", sort=False)):
+        layers, step = [], self._step(along, data["along"])
+        for index, (key, rows) in enumerate(data.sort_values("along", kind="stable").groupby("key", sort=False)):
             color = rows["color"].iloc[0] if others in ([], ["phase"]) or key in UNATTRIBUTED else PALETTE[index]
-            element = hv.Scatter if is_listing or len(rows) == 1 else hv.Curve
-            curves[key] = element(_extremes(rows.sort_values("along")), x, self._value).opts(
-                tools=["hover"], color=color
-            )
+            # A line must not cross bins that have no row, so a row with no neighbour is a dot.
+            stretch = (rows["along"].diff() > 1.5 * step).cumsum()
+            is_alone = ~stretch.duplicated(keep=False) | (not self._result.keys)
+            line = _extremes(rows[~is_alone].assign(stretch=stretch))
+            breaks = line[line["stretch"].diff(-1) < 0].assign(value=np.nan)
+            line = pd.concat([line, breaks]).sort_values("along", kind="stable")
+            for element, marks in ((hv.Curve, line), (hv.Scatter, _extremes(rows[is_alone]))):
+                layers += (
+                    [element(marks, x, self._value, label=key).opts(tools=["hover"], color=color)] if len(marks) else []
+                )
         thinned = f"The least and greatest of each stretch, of {len(data):,} rows" if len(data) > _MOST_MARKS else ""
         # An axis of amounts that does not start at zero makes a small change look large.
-        return hv.Overlay([curve.relabel(key) for key, curve in curves.items()]).opts(
+        return hv.Overlay(layers).opts(
             legend_position="right", show_legend=bool(others), ylim=(0 if self._is_amount else None, None),
             yformatter=number_ticks(), title=thinned, **PANEL,
         )  # fmt: skip
+
+    def _step(self, along: str, places: pd.Series) -> Any:
+        """The query's step of time; else the shortest step between rows."""
+        if along == "time" and (stated := re.search(r"\btime\((\d[\d.]*(?:[num]?s|min|[hdw]))\)", self._result.query)):
+            step = pd.Timedelta(parse_duration(stated[1]))
+            return step if places.dtype.kind == "M" else step.value / 1e9
+        return places.drop_duplicates().sort_values().diff().min()
 
     def _heat_map(self, rows: pd.Series, row_title: str, columns: pd.Series, column_title: str) -> Any:
         """Where cells outnumber pixels, a pixel shows its greatest."""
