@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import harness
@@ -133,7 +134,7 @@ def with_datashader(folder, kind, count):
         times = rows["time"].unique()
         watts = rows["power [W]"].to_numpy().reshape(-1, len(times))
         grid = xr.DataArray(watts, {"node": np.arange(len(watts)), "time": times}, name="power")
-    for window in walk(hpcperf.open(folder / "store"), kind, count)[:60]:
+    for window in walk(hpcperf.open(folder / "store"), kind, count)[:20]:
         started = time.perf_counter()
         if kind == "trace":
             datashader.Canvas(1200, 64, window).points(frame, "start", "rank", datashader.by("region"))
@@ -149,7 +150,11 @@ def first_picture(folder, kind):
     shutil.copytree(folder / "store", folder / "unviewed")
     started = time.perf_counter()
     command = [sys.executable, "-m", "hpcperf", "serve", folder / "unviewed", "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
+    with (
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server,
+        ExitStack() as end,
+    ):
+        end.callback(server.terminate)
         url, listening = server.stdout.readline().split()[1], time.perf_counter() - started
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
@@ -161,7 +166,6 @@ def first_picture(folder, kind):
                 arg="states" if kind == "trace" else "heat",
             )
             drawn = time.perf_counter() - started
-        server.terminate()
     return listening, drawn
 
 

@@ -73,9 +73,10 @@ def test_an_overview_names_what_a_pixel_holds(visit, demo):
 def test_a_box_in_the_timeline_filters_the_other_views(visit, demo):
     open_timeline(visit, demo)
     visit.page.locator(".bk-tool-icon-box-select").click()
-    visit.page.mouse.move(*visit.point("states", 2, -1.8))
+    corner, opposite = visit.point("states", 2, -1.8), visit.point("states", 7, -3.2)
+    visit.page.mouse.move(*corner)
     visit.page.mouse.down()
-    visit.page.mouse.move(*visit.point("states", 7, -3.2), steps=4)
+    visit.page.mouse.move(*opposite, steps=4)
     visit.page.mouse.up()
     visit.until("location.search.includes('ranks=2-3')")
     chosen = parse_qs(visit.js("location.search.slice(1)"))

@@ -29,6 +29,7 @@ def edges_of(summary):
 @pytest.fixture(params=["raw", "stored"])
 def route(request, monkeypatch):
     """Small data takes the route of large data too."""
+    monkeypatch.setattr(kept, "_PIECE_ROWS", 16)
     if request.param == "stored":
         monkeypatch.setattr(states, "_QUICK_STATES", 0)
         monkeypatch.setattr(states, "_STATES_PER_BIN", 1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,12 +11,14 @@ from hpcperf.api.windows import Window, time_base
 from hpcperf.model.contexts import CONTEXT_KEYS, ROOT
 from hpcperf.model.errors import HpcperfError, nearest
 from hpcperf.model.moments import TimeBase
-from hpcperf.model.shapes import Array, as_floats, concatenate
+from hpcperf.model.shapes import Array, Columns, as_floats, concatenate
 from hpcperf.model.times import EARLIEST, LATEST, SECOND
 from hpcperf.model.units import answer_unit, conversion
+from hpcperf.parallel import run_all
 from hpcperf.store.catalog import Catalog
 from hpcperf.store.runs import Run
-from hpcperf.zoom.kept import KeepingReader
+from hpcperf.store.tables import Table
+from hpcperf.zoom.kept import KeptExcerpts
 from hpcperf.zoom.messages import MessageIndex
 from hpcperf.zoom.states import estimated_states, require_timeline, states_in
 
@@ -25,6 +27,7 @@ Once = Callable[[Hashable, Callable[[], Any]], Any]
 _SHAPES = ("states", "messages", "jobs")
 #: How far an estimate from the index may be over the limit before the rows are not even counted.
 _SLACK = 20
+_STRETCHES_PER_TASK = 16
 
 
 def events(
@@ -47,27 +50,55 @@ def events(
     return _states(run, window.locations(run), start, end, limit)
 
 
+class _Stretch(NamedTuple):
+    """The chosen `rows` of a `span` of a block, and the columns that are known of them."""
+
+    table: Table
+    block: int
+    span: slice
+    rows: Array
+    known: Columns
+
+
+def _completed(stretches: list[_Stretch], names: tuple[str, ...]) -> Columns:
+    reader = KeptExcerpts()
+    return concatenate(
+        [
+            known | {name: reader.rows(table, name, block, span)[rows] for name in names}
+            for table, block, span, rows, known in stretches
+        ]
+    )
+
+
 def _states(run: Run, locations: Array, start: int, end: int, limit: int) -> pd.DataFrame | None:
     if estimated_states(run, locations, start, end) > max(_SLACK * limit, 200_000):
         return None
     tables = [entry.table for entry in run.tables("states")]
     counters = {name: info.metric for table in tables for name, info in table.columns.items() if info.metric}
-    names = ("location", "start", "end", "context", "iteration", "call", *counters)
-    reader, batches, size = KeepingReader(), [{name: np.empty(0, np.int64) for name in names}], 0
+    reader, stretches, size = KeptExcerpts(), [], 0
     for location in locations.tolist():
         for entry, block, span, time, last_end in states_in(reader, run, location, start, end):
             context, ends = (
-                entry.contexts[reader.blocks(entry.table, "context", block)[span]],
+                entry.contexts[reader.rows(entry.table, "context", block, span)],
                 np.append(time[1:], last_end),
             )
             rows = np.flatnonzero((context != ROOT) & (ends > np.maximum(time, start)))
             if (size := size + len(rows)) > limit:
                 return None
-            batch = {name: reader.blocks(entry.table, name, block)[span][rows] for name in names[4:]}
-            place = np.full(len(rows), location)
-            batches.append(
-                batch | {"location": place, "start": time[rows], "end": ends[rows], "context": context[rows]}
-            )
+            known = {
+                "location": np.full(len(rows), location),
+                "start": time[rows],
+                "end": ends[rows],
+                "context": context[rows],
+            }
+            stretches.append(_Stretch(entry.table, block, span, rows, known))
+    further = ("iteration", "call", *counters)
+    names = ("location", "start", "end", "context", *further)
+    tasks = [
+        partial(_completed, stretches[at : at + _STRETCHES_PER_TASK], further)
+        for at in range(0, len(stretches), _STRETCHES_PER_TASK)
+    ]
+    batches = [{name: np.empty(0, np.int64) for name in names}, *run_all("states", tasks)]
     found, base = concatenate(batches), time_base(run)
     columns = {"location": found["location"], "start": base.column(found["start"]), "end": base.column(found["end"])}
     keys = (*CONTEXT_KEYS, *sorted(run.attributes - set(CONTEXT_KEYS) - set(names)))

@@ -95,9 +95,8 @@ class Table:
 class ChunkReader:
     """Reads blocks for one task, and keeps the last few chunks, which neighbouring blocks share."""
 
-    _KEPT_BYTES = 32 << 20
-
-    def __init__(self) -> None:
+    def __init__(self, kept_bytes: int = 32 << 20) -> None:
+        self._most_bytes = kept_bytes
         self._kept: OrderedDict[tuple[Table, str, int], Array] = OrderedDict()
         self._bytes = 0
         self.chunks_read: set[tuple[Path, int]] = set()
@@ -110,7 +109,7 @@ class ChunkReader:
         chunk = int(table.chunk[first])
         key = table, column, chunk
         if key not in self._kept:
-            while self._bytes > self._KEPT_BYTES:
+            while self._bytes > self._most_bytes:
                 self._bytes -= self._kept.popitem(last=False)[1].nbytes
             self._kept[key] = table.read(column, chunk)
             self._bytes += self._kept[key].nbytes

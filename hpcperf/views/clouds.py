@@ -75,9 +75,3 @@ def _count(x: Array, y: Array, track: Array, xs: Range, ys: Range, width: int, h
         x, y = np.insert(x, breaks, np.nan), np.insert(y, breaks, np.nan)
     draw = canvas.line if as_lines else canvas.points
     return np.asarray(draw(pd.DataFrame({"x": x, "y": y}, copy=False), "x", "y", agg=datashader.count()).values)
-
-
-def compile_kernels() -> None:
-    """Datashader keeps no compiled code on disk, so each process pays for its first picture."""
-    for as_lines in (False, True):
-        _count(np.arange(2.0), np.arange(2.0), np.zeros(2), (0, 1), (0, 1), 2, 2, as_lines)

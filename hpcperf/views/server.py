@@ -6,7 +6,6 @@ import logging
 import os
 import secrets
 import socket
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -58,14 +57,13 @@ def serve(
         server.start()
         try:
             ready(f"http://{host}:{server.port}{prefix}/" + (f"?token={quote(secret, safe='')}" if secret else ""))
-            threading.Thread(target=_warm_up, args=[snapshots.latest()], daemon=True).start()
             await asyncio.Event().wait()
         finally:
             server.stop()
 
     # Tornado logs the address of each refused request, and so would log a mistyped token.
     logging.getLogger("tornado.access").setLevel(logging.ERROR)
-    _draw_once(snapshots.latest())
+    _warm_up(snapshots.latest())
     with suppress(KeyboardInterrupt):
         asyncio.run(run())
 
@@ -98,16 +96,9 @@ def _listen(snapshots: _Snapshots, port: int | None, address: str, prefix: str, 
     raise HpcperfError(f"Ports {_USUAL_PORT} to {number} are all in use. Name another with --port.")
 
 
-def _draw_once(store: hpcperf.Store) -> None:
+def _warm_up(store: hpcperf.Store) -> None:
     """Load the libraries and the compiled code, and make the zoom levels, before the first page is asked for."""
     Timeline(store) if store.runs else Machine(store)
-
-
-def _warm_up(store: hpcperf.Store) -> None:
-    """What the other views are slow at the first time."""
-    from hpcperf.views.clouds import compile_kernels
-
     if power := store.outline().metrics.get("power"):
         with suppress(HpcperfError):
             store.envelope("power", time=(power.start, power.start + (power.end - power.start) / 1000))
-    compile_kernels()

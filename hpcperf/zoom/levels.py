@@ -21,8 +21,7 @@ from hpcperf.parallel import run_all
 from hpcperf.store.chunks import describe_array, describe_group, read_chunk, write_chunk
 from hpcperf.store.derived import deriving
 from hpcperf.store.segments import DERIVED
-from hpcperf.store.tables import ChunkReader
-from hpcperf.zoom.kept import KeepingReader, kept
+from hpcperf.zoom.kept import Excerpts, KeptExcerpts, kept
 
 #: A stored bin may be this many pixels wide before the raw shapes are read instead.
 WIDEST_BIN = 3
@@ -57,7 +56,7 @@ class Subject(ABC):
     stored_as: str
 
     @abstractmethod
-    def sums(self, reader: ChunkReader, rows: Array, start: int, step: int, bins: int) -> Array:
+    def sums(self, reader: Excerpts, rows: Array, start: int, step: int, bins: int) -> Array:
         """From the raw shapes, by row, channel and bin, in a form that `merged` can make coarser."""
 
     @abstractmethod
@@ -171,7 +170,7 @@ class Zoom:
 
 
 def _read_raw(subject: Subject, rows: Array, start: int, step: int, bins: int) -> Array:
-    return subject.finished(subject.sums(KeepingReader(), rows, start, step, bins), step)
+    return subject.finished(subject.sums(KeptExcerpts(), rows, start, step, bins), step)
 
 
 def _write_levels(subject: Subject, folder: Path) -> None:
@@ -188,7 +187,7 @@ def _write_levels(subject: Subject, folder: Path) -> None:
 
 def _write_block(subject: Subject, folder: Path, block: int) -> None:
     rows = np.arange(subject.rows)[block * subject.block_rows :][: subject.block_rows]
-    sums = subject.sums(ChunkReader(), rows, subject.start, subject.finest, subject.bins(subject.finest))
+    sums = subject.sums(Excerpts(), rows, subject.start, subject.finest, subject.bins(subject.finest))
     for step in subject.steps():
         values, size = subject.finished(sums, step), subject.chunk_bins(step)
         for chunk, first in enumerate(range(0, values.shape[-1], size)):

@@ -16,8 +16,8 @@ from hpcperf.query.sources import signals_for
 from hpcperf.query.vocabulary import Measure
 from hpcperf.store.derived import derived_name
 from hpcperf.store.runs import Run
-from hpcperf.store.tables import ChunkReader
 from hpcperf.zoom.envelopes import Envelopes
+from hpcperf.zoom.kept import Excerpts
 from hpcperf.zoom.levels import MOST_BINS
 
 #: Setting a signal up for reading costs about as much as reading this many of its values.
@@ -30,7 +30,7 @@ class Readings(Envelopes):
     #: How many readings each signal has.
     sizes: Array
 
-    def sums(self, reader: ChunkReader, rows: Array, start: int, step: int, bins: int) -> Array:
+    def sums(self, reader: Excerpts, rows: Array, start: int, step: int, bins: int) -> Array:
         edges = start + np.arange(bins + 1) * step
         return np.array(summarise_signals([self.signals[row] for row in rows.tolist()], edges))
 

@@ -19,8 +19,8 @@ from hpcperf.parallel import map_reduce
 from hpcperf.store.catalog import Catalog
 from hpcperf.store.derived import derived_name
 from hpcperf.store.runs import Run, RunTable
-from hpcperf.store.tables import ChunkReader
 from hpcperf.zoom.envelopes import Envelopes
+from hpcperf.zoom.kept import Excerpts
 from hpcperf.zoom.levels import MOST_BINS, Subject, in_groups
 
 OTHER = "(other)"
@@ -54,15 +54,15 @@ def estimated_states(run: Run, locations: Array, start: int, end: int) -> float:
 
 
 def states_in(
-    reader: ChunkReader, run: Run, location: int, start: int, end: int
+    reader: Excerpts, run: Run, location: int, start: int, end: int
 ) -> Iterator[tuple[RunTable, int, slice, Array, int]]:
     """For each block in force in a window: its table and number, its rows there, their times, and their end."""
     for entry, block in run.blocks_between(location, start, end):
-        time = reader.blocks(entry.table, "time", block)
+        table, size = entry.table, int(entry.table.stop[block] - entry.table.start[block])
         # Several states can begin at `start`, and one that began before it may still be in force.
-        low, high = max(int(np.searchsorted(time, start)) - 1, 0), int(np.searchsorted(time, end))
-        last_end = int(time[high] if high < len(time) else entry.table.end[block])
-        yield entry, block, slice(low, high), time[low:high], last_end
+        low, high = max(reader.rows_before(table, block, start) - 1, 0), reader.rows_before(table, block, end)
+        time = reader.rows(table, "time", block, slice(low, min(high + 1, size)))
+        yield entry, block, slice(low, high), time[: high - low], int(time[-1] if high < size else table.end[block])
 
 
 def _layout(catalog: Catalog, run: Run, subject: str) -> dict[str, Any]:
@@ -95,11 +95,11 @@ class Shares(_OfStates):
     values: list[str]
     codes: Array
 
-    def sums(self, reader: ChunkReader, rows: Array, start: int, step: int, bins: int) -> Array:
+    def sums(self, reader: Excerpts, rows: Array, start: int, step: int, bins: int) -> Array:
         out = np.zeros((len(rows), self.channels, bins), np.float32)
         for own, location in zip(out, rows.tolist(), strict=True):
             for entry, block, span, time, end in states_in(reader, self.run, location, start, start + bins * step):
-                context = reader.blocks(entry.table, "context", block)[span]
+                context = reader.rows(entry.table, "context", block, span)
                 add_times(time, end, context, self.codes[entry.contexts], start, step, own)
         return out
 
@@ -139,10 +139,10 @@ def context_times(run: Run) -> Array:
 
 
 def _context_times(run: Run, locations: Array) -> Array:
-    reader, totals = ChunkReader(), np.zeros((len(run.tree), 1))
+    reader, totals = Excerpts(), np.zeros((len(run.tree), 1))
     for location in locations.tolist():
         for entry, block, span, time, end in states_in(reader, run, location, run.start, run.end):
-            context = reader.blocks(entry.table, "context", block)[span]
+            context = reader.rows(entry.table, "context", block, span)
             add_times(time, end, context, entry.contexts, run.start, max(run.end - run.start, 1), totals)
     return totals[:, 0]
 
@@ -154,12 +154,12 @@ class Rates(Envelopes, _OfStates):
     column: str
     factor: float
 
-    def sums(self, reader: ChunkReader, rows: Array, start: int, step: int, bins: int) -> Array:
+    def sums(self, reader: Excerpts, rows: Array, start: int, step: int, bins: int) -> Array:
         out = np.zeros((len(rows), 3, bins))
         usual_state = max((self.end - self.start) * self.rows // max(self.states, 1), 1)
         for own, location in zip(out, rows.tolist(), strict=True):
             for entry, block, span, time, end in states_in(reader, self.run, location, start, start + bins * step):
-                gains = as_floats(reader.blocks(entry.table, self.column, block)[span]).astype(float, copy=False)
+                gains = as_floats(reader.rows(entry.table, self.column, block, span)).astype(float, copy=False)
                 add_gains(time, end, gains, usual_state, start, step, own)
         amount, seconds = out[:, 0] * self.factor, out[:, 1] / SECOND
         with np.errstate(all="ignore"):
