@@ -78,7 +78,7 @@ class Schedule:
             "y": (top + bottom)[wide] / 2,
             "text": [bars["job"][row] for row in wide],
         }
-        return Bars(nodes, bars, texts, {}, "outlined: traced" if is_traced.any() else "")
+        return Bars(nodes, bars, texts, {}, "Traced jobs are outlined." if is_traced.any() else "")
 
     def _image(self, found: Array, rows: Array, count: int, start: float, end: float, width: int) -> dict[str, Any]:
         """Each pixel has the colour of the job that began last among those that reach it."""
