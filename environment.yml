@@ -17,7 +17,7 @@ dependencies:
   - numpy
   - openpyxl
   - pandas
-  - panel
+  - panel>=1.9
   - pyarrow
   - python-dateutil
   - rich

@@ -54,8 +54,8 @@ class MatrixChart:
     def __init__(self) -> None:
         box = BoxSelectTool(renderers=[])
         self.plot = plot = chart(
-            x_range=Range1d(0, 1), y_range=Range1d(1, 0), frame_width=_MATRIX_SIZE, frame_height=_MATRIX_SIZE,
-            width=_MATRIX_SIZE + 64, height=_MATRIX_SIZE + 140,
+            x_range=Range1d(0, 1), y_range=Range1d(1, 0),
+            width=_MATRIX_SIZE + 64, height=_MATRIX_SIZE + 115,
             sizing_mode="fixed", tools=[box], active_drag=box, x_axis_location="above", name="matrix",
         )  # fmt: skip
         plot.grid.visible, plot.background_fill_color = False, NO_DATA
