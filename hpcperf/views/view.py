@@ -1,6 +1,7 @@
 """What every view has: a selection, a row of controls, a loading indicator, errors on the page, and its own code."""
 
 import os
+from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from html import escape
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -116,15 +117,16 @@ class View(pn.viewable.Viewer):  # type: ignore[misc]
     def _controls(self) -> list[Any]:
         return []
 
+    @abstractmethod
     def _load(self, chosen: Chosen) -> Any:
         """Runs on a thread, and must not touch the page."""
-        raise NotImplementedError
 
     def _forget(self) -> None:
         """Drop what is kept of the store, whose handle was refreshed."""
 
+    @abstractmethod
     def _draw(self, loaded: Any) -> None:
-        raise NotImplementedError
+        """Gives the charts what `_load` returned."""
 
     @property
     def problem(self) -> str:

@@ -1,5 +1,6 @@
 """Views with a time axis. Their pans, zooms and boxes become the selection."""
 
+from abc import abstractmethod
 from functools import partial
 from typing import Any
 
@@ -14,9 +15,9 @@ class ZoomingView(View):
     #: The range that the user's last pan or zoom here chose. It is on the screen already.
     _gesture: TimeRange | None = None
 
+    @abstractmethod
     def _chosen_rows(self, rows: tuple[float, float]) -> dict[str, Any]:
         """What a box between two heights adds to the selection."""
-        raise NotImplementedError
 
     def _follow(self, plot: Any, axis: TimeAxis) -> None:
         plot.on_event(RangesUpdate, partial(self._moved, axis))
