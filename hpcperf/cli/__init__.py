@@ -12,14 +12,20 @@ from hpcperf.cli.check import check
 from hpcperf.cli.compare import compare
 from hpcperf.cli.correlate import correlate
 from hpcperf.cli.demo import demo
+from hpcperf.cli.diagnose import diagnose
+from hpcperf.cli.export import export
 from hpcperf.cli.heat import heat
 from hpcperf.cli.info import info
 from hpcperf.cli.ingest import ingest
+from hpcperf.cli.mine import mine
 from hpcperf.cli.output import printable
 from hpcperf.cli.phases import phases
+from hpcperf.cli.power import power
+from hpcperf.cli.record import record
 from hpcperf.cli.remove import remove
 from hpcperf.cli.report import report
 from hpcperf.cli.serve import serve
+from hpcperf.cli.tune import tune
 from hpcperf.model.errors import HpcperfError
 
 
@@ -39,7 +45,11 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, ingest, info, ask, serve, report, compare, align, correlate, heat, phases, remove, check],
+    commands=[
+        *(demo, ingest, record, info, check, remove, export),
+        *(ask, serve, report),
+        *(compare, align, correlate, heat, phases, diagnose, mine, tune, power),
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="hpcperf")

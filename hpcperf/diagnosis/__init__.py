@@ -1,0 +1,1 @@
+"""Performance properties and their search."""

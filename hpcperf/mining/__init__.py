@@ -1,0 +1,1 @@
+"""Mining logs and job records."""

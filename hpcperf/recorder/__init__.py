@@ -1,0 +1,1 @@
+"""Recording a program and its machine, and managing its power."""

@@ -1,0 +1,1 @@
+"""What runs inside a measured program. It loads nothing heavy."""

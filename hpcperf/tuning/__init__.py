@@ -1,0 +1,1 @@
+"""Models of time and energy, and the search for a configuration."""
