@@ -13,7 +13,6 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +22,7 @@ from distributed.comm.addressing import get_address_host
 from distributed.utils import get_ip
 
 from hpcperf.model.errors import HpcperfError, listing
+from hpcperf.model.extras import require
 
 LOOPBACK_DASHBOARD = "127.0.0.1:0"
 _LOG = logging.getLogger("hpcperf")
@@ -34,11 +34,8 @@ _ROLES = ("client", "scheduler", "worker")
 
 
 def slurm_client(options: dict[str, Any]) -> AbstractContextManager[Client]:
-    for module, package in (("dask_jobqueue", "dask-jobqueue"), ("cryptography", "cryptography")):
-        if not find_spec(module):
-            raise HpcperfError(
-                f"--slurm needs {package}, of the extra `slurm`. In hpcperf's source directory: pip install '.[slurm]'"
-            )
+    for module in ("dask_jobqueue", "cryptography"):
+        require(module, "slurm")
     # Work fails if every job has run out of time, where Dask would wait for ever.
     dask.config.update_defaults({"distributed": {"scheduler": {"no-workers-timeout": "2 minutes"}}})
     return _on_tasks(dict(options)) if _tasks_of_srun() > 1 else _as_jobs(dict(options))
