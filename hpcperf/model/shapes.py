@@ -12,7 +12,7 @@ from hpcperf.model.notes import Note
 
 Array = npt.NDArray[Any]
 Columns = dict[str, Array]
-Shape = Literal["contexts", "states", "samples", "messages", "profiles", "series", "jobs", "steps"]
+Shape = Literal["contexts", "states", "samples", "messages", "profiles", "series", "jobs", "steps", "logs"]
 
 #: "No value" in an int64 column. Float columns use NaN, and int32 codes use -1.
 MISSING = -(2**63)

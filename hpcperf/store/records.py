@@ -39,6 +39,11 @@ class Records:
         """A column, in the unit of answers; all missing if no source has it."""
         return np.asarray(self._stack(name)[0][self._rows])
 
+    def sources(self) -> Array:
+        """The name of the file that each record came from."""
+        names = np.array([part.source.name for part in self.parts], object)
+        return np.asarray(np.repeat(names, [table.rows for table in self._tables])[self._rows])
+
     def labels(self, name: str) -> Array:
         return self._stack(name)[1]
 

@@ -1,0 +1,80 @@
+"""Many texts as one array of UTF-8 bytes with their offsets, which is how Arrow holds them."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hpcperf.kernels.compiler import compiled
+from hpcperf.model.shapes import Array
+
+
+def buffers_of(texts: Any) -> tuple[Array, Array]:
+    """Text i is `data[offsets[i] : offsets[i + 1]]`. Both are read-only, so that kernels are compiled once."""
+    texts = texts.cast(pa.large_string())
+    _, offsets, data = texts.buffers()
+    buffers = np.frombuffer(offsets, np.int64)[texts.offset :][: len(texts) + 1], np.frombuffer(data or b"", np.uint8)
+    for buffer in buffers:
+        buffer.flags.writeable = False
+    return buffers
+
+
+def from_buffers(offsets: Array, data: Array) -> Any:
+    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
+
+
+@compiled
+def _put_length(out: Array, at: int, length: int) -> None:
+    for byte in range(4):
+        out[at + byte] = (length >> (8 * byte)) & 0xFF
+
+
+@compiled
+def _get_length(data: Array, at: int) -> int:
+    length = 0
+    for byte in range(4):
+        length |= int(data[at + byte]) << (8 * byte)
+    return length
+
+
+@compiled
+def to_vlen(offsets: Array, data: Array, count: int) -> Array:
+    """Zarr's vlen-utf8: the count, and each text after its length. Empty texts fill it up to `count`."""
+    out = np.zeros(4 + 4 * count + offsets[-1] - offsets[0], np.uint8)
+    _put_length(out, 0, count)
+    at = 4
+    for row in range(len(offsets) - 1):
+        text = data[offsets[row] : offsets[row + 1]]
+        _put_length(out, at, len(text))
+        place = out[at + 4 : at + 4 + len(text)]
+        for index in range(len(text)):
+            place[index] = text[index]
+        at += 4 + len(text)
+    return out
+
+
+@compiled
+def from_vlen(encoded: Array) -> tuple[Array, Array]:
+    count = _get_length(encoded, 0)
+    offsets, data = np.zeros(count + 1, np.int64), np.empty(len(encoded) - 4 - 4 * count, np.uint8)
+    at = 4
+    for row in range(count):
+        length = _get_length(encoded, at)
+        text, place = encoded[at + 4 : at + 4 + length], data[offsets[row] : offsets[row] + length]
+        for index in range(length):
+            place[index] = text[index]
+        offsets[row + 1] = offsets[row] + length
+        at += 4 + length
+    return offsets, data
+
+
+@compiled
+def digests(offsets: Array, data: Array) -> Array:
+    """The 64-bit FNV-1a hash of each text."""
+    hashes = np.empty(len(offsets) - 1, np.uint64)
+    for row in range(len(hashes)):
+        state = np.uint64(0xCBF29CE484222325)
+        for byte in data[offsets[row] : offsets[row + 1]]:
+            state = (state ^ np.uint64(byte)) * np.uint64(0x100000001B3)
+        hashes[row] = state
+    return hashes.view(np.int64)
