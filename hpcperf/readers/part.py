@@ -14,6 +14,7 @@ from hpcperf.model.notes import Level, Note, merge_notes
 from hpcperf.model.shapes import NO_CODE, Array, Columns, Location, SeriesInfo, Shape
 from hpcperf.model.times import Clock
 from hpcperf.model.units import find_unit, split_unit
+from hpcperf.model.variables import VariableRange
 from hpcperf.readers.options import ColumnRule, Options
 from hpcperf.readers.sorter import Sorter
 from hpcperf.readers.source import Source
@@ -38,6 +39,7 @@ class Part:
         #: Whether its series were recorded by the program's own tool, and so belong to the run.
         self.is_trace = False
         self.metadata: dict[str, str] = {}
+        self.variables: list[VariableRange] = []
         self.tree = ContextTree()
         self.locations: list[Location] = []
         self.series: list[SeriesInfo] = []
