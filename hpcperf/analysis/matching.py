@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import chain
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from hpcperf.model.shapes import MISSING, Array, Columns, concatenate, take
 from hpcperf.parallel import map_reduce, run_all
 from hpcperf.store.runs import Run
 from hpcperf.store.tables import ChunkReader
+from hpcperf.store.warps import Warp
 
 T = TypeVar("T")
 _NOBODY = np.iinfo(np.int32).max
@@ -49,6 +50,26 @@ class Collectives(NamedTuple):
     first_done: Extreme  # the earliest of the ranks' records, which they write as they finish
     root_enter: Extreme
     root_done: Extreme
+
+
+class Matches(Protocol):
+    """What `Matching` offers. A sample of a run's matches can stand in for all of them."""
+
+    sends: Counter[tuple[int, int]]
+    receives: Counter[tuple[int, int]]
+    members: dict[int, dict[int, int]]
+
+    def fold_messages(
+        self, summarise: Callable[[Messages], T], merge: Callable[[list[T]], T], pairs: Iterable[tuple[int, int]]
+    ) -> T: ...
+
+    def fold_collectives(
+        self, summarise: Callable[[Collectives], T], merge: Callable[[list[T]], T], communicators: Iterable[int]
+    ) -> T: ...
+
+
+#: Gives a sample of a run's matches, with the times that they have under corrections of its ranks' clocks.
+Sampler = Callable[[list[tuple[int, Warp]]], Matches]
 
 
 class Matching:
