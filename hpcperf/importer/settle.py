@@ -65,7 +65,8 @@ def anchor_clocks(manifest: Manifest, options: Options, existing: Run | None) ->
             )
         if part.clock == Clock.RELATIVE:
             groups.setdefault(-1 if manifest.run else part.source, []).append(part)
-    if not groups:
+    # A text log whose stamps have no year takes it from --start.
+    if not groups and not any("logs" in part.tables for part in manifest.parts):
         manifest.parts[0].notes.append(Note("assumed", "--start was not used: the sources have a wall clock"))
     for parts in groups.values():
         first, last = _extent([part for part in parts if part.is_trace] or parts)

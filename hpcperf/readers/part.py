@@ -18,6 +18,7 @@ from hpcperf.model.variables import VariableRange
 from hpcperf.readers.options import ColumnRule, Options
 from hpcperf.readers.sorter import Sorter
 from hpcperf.readers.source import Source
+from hpcperf.readers.spool import MOST_KEPT_LABELS, SPOOLED_SHAPES, LabelSpool
 
 _RESERVED = {"time", "context", "call", "location", "run"}
 _DEVICE_IN_NAME = re.compile(r"(?<![a-z])(?:device|gpu|accel)[ =_:#\[-]?(\d+)", re.IGNORECASE)
@@ -46,6 +47,8 @@ class Part:
         self.tables: dict[Shape, Sorter] = {}
         self.metrics: dict[tuple[Shape, str], Metric] = {}
         self.vocabularies: dict[tuple[Shape, str], dict[str, int]] = {}
+        #: The labels of a column that come before those in its vocabulary.
+        self.spools: dict[tuple[Shape, str], LabelSpool] = {}
         self.notes: list[Note] = []
         #: For the message about a `--column` rule that matches nothing.
         self.names_seen: set[str] = set()
@@ -92,8 +95,15 @@ class Part:
         """A text column, from its distinct texts and each row's index into them (-1 for none)."""
         column = self.key_column(name)
         known = self.vocabularies.setdefault((shape, column), {})
-        ids = [NO_CODE if text is None else known.setdefault(text, len(known)) for text in texts]
+        if shape in SPOOLED_SHAPES and len(known) > MOST_KEPT_LABELS:
+            self.spool(shape, column).add(list(known))
+            known.clear()
+        first = self.spools[shape, column].count if (shape, column) in self.spools else 0
+        ids = [NO_CODE if text is None else known.setdefault(text, first + len(known)) for text in texts]
         return {column: np.array([*ids, NO_CODE], np.int32)[codes]}
+
+    def spool(self, shape: Shape, column: str) -> LabelSpool:
+        return self.spools.setdefault((shape, column), LabelSpool(self.scratch))
 
     def rule_for(self, header: str) -> ColumnRule | None:
         """The `--column` rule for a name: an exact one before a glob, and of those the last given."""

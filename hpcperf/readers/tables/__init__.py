@@ -2,10 +2,14 @@
 
 import re
 from functools import partial
+from typing import TYPE_CHECKING
 
 from hpcperf.readers.options import Options
 from hpcperf.readers.part import Part
 from hpcperf.readers.source import Format, ReadTask, Source
+
+if TYPE_CHECKING:
+    from hpcperf.readers.tables.table import Table
 
 _PARQUET, _ZIP = b"PAR1", b"PK\x03\x04"
 _JSON_OR_XML = re.compile(rb"""(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*([{\["\]]|-?[\d.]+\s*[,\]]|$)|<[?!a-zA-Z])""")
@@ -22,18 +26,21 @@ def _could_be_table(head: bytes) -> bool:
     return bool(head.strip()) and controls * 20 <= len(head) and not _JSON_OR_XML.match(head)
 
 
-def _read(shape: str | None, part: Part) -> None:
-    from hpcperf.readers.tables import delimited, intervals, roles, samples, series, split_stamps, typed, workbook
+def open_table(part: Part) -> "Table":
+    from hpcperf.readers.tables import delimited, typed, workbook
 
     if part.source.frame is not None:
-        table = typed.open_frame(part)
-    elif (head := part.source.head()).startswith(_PARQUET):
-        table = typed.open_parquet(part)
-    elif head.startswith(_ZIP):
-        table = workbook.open_workbook(part)
-    else:
-        table = delimited.open_text(part)
-    table = split_stamps.with_joined_stamp(part, table)
+        return typed.open_frame(part)
+    head = part.source.head()
+    if head.startswith(_PARQUET):
+        return typed.open_parquet(part)
+    return workbook.open_workbook(part) if head.startswith(_ZIP) else delimited.open_text(part)
+
+
+def _read(shape: str | None, part: Part) -> None:
+    from hpcperf.readers.tables import intervals, roles, samples, series, split_stamps
+
+    table = split_stamps.with_joined_stamp(part, open_table(part))
     shape = shape or ("intervals" if roles.holds_intervals(part, table) else "series")
     {"series": series.read, "intervals": intervals.read, "samples": samples.read}[shape](part, table)
 
