@@ -2,6 +2,7 @@
 
 import datetime as dt
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,7 @@ def ingest(
     phase: str | Iterable[str] = (),
     header: str | Iterable[str] = (),
     column: str | Iterable[str] | Mapping[str, str] = (),
+    pattern: str | re.Pattern[str] | None = None,
     site: str | os.PathLike[str] | None = None,
     set: str | Iterable[str] | Mapping[str, Any] = (),
     replace: bool = False,
@@ -52,11 +54,12 @@ def ingest(
     run
         The run that the traces are of. Naming one that exists adds to it.
     format
-        The format, where the content does not tell it. For tables: `series`, `intervals` or `samples`.
+        The format, where the content does not tell it. For tables: `series`, `intervals` or `samples`. For text
+        logs: `log`.
     tz
         The zone of stamps that name none. UTC by default.
     start
-        When a source with no wall clock began.
+        When a source with no wall clock began; for a log whose stamps have no year, a date in its first line's year.
     node
         The node of sources that name none.
     phase
@@ -65,6 +68,8 @@ def ingest(
         The column names of a table that has none.
     column
         What source columns mean, as `SOURCE=MEANING` or a mapping.
+    pattern
+        The layout of a text log's lines: a regular expression with the groups `time`, `node`, `message` and any others.
     site
         A site file, which replaces the store's earlier one. It can be given with no `paths`.
     set
@@ -85,9 +90,12 @@ def ingest(
     metadata = [assignment.partition("=") for assignment in _assignments(set)]
     if malformed := [key for key, equals, _ in metadata if not equals or not key.strip()]:
         raise HpcperfError(f"--set {malformed[0]!r} is not of the form KEY=VALUE.")
+    if pattern is not None and format and format.lower() not in ("log", "logs", "syslog"):
+        raise HpcperfError(f"--pattern describes a text log, and cannot go with --format {format}.")
     options = Options(
         run=run,
-        format=format and format.lower(),
+        format="log" if pattern is not None else format and format.lower(),
+        pattern=pattern.pattern if isinstance(pattern, re.Pattern) else pattern,
         tz=tz and str(tz),
         start=start.isoformat() if isinstance(start, dt.datetime) else start and str(start),
         node=node,

@@ -171,7 +171,7 @@ def describe_import(catalog: Catalog, segment: str | None, notes: list[str]) -> 
             row[shape] = row.get(shape, 0) + table.rows
     shapes = [
         shape
-        for shape in ("states", "samples", "messages", "profiles", "series", "jobs", "steps")
+        for shape in ("states", "samples", "messages", "profiles", "series", "jobs", "steps", "logs")
         if any(shape in row for row in rows.values())
     ]
     quality = [

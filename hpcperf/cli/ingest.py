@@ -11,10 +11,12 @@ from hpcperf.cli.output import progress, reports, show
 @click.argument("paths", metavar="PATH...", nargs=-1)
 @click.option("--run", metavar="NAME", help="The run that the traces are of; an existing name adds to that run.")
 @click.option(
-    "--format", metavar="NAME", help="The format, if the content does not tell it. Tables: series, intervals, samples."
+    "--format",
+    metavar="NAME",
+    help="The format, if the content does not tell it. Tables: series, intervals, samples. Text logs: log.",
 )
 @click.option("--tz", metavar="ZONE", help="The zone of stamps that name none.  [default: UTC]")
-@click.option("--start", metavar="TIME", help="When a source with no wall clock began.")
+@click.option("--start", metavar="TIME", help="When a source with no wall clock, or a log with no year, began.")
 @click.option("--node", metavar="NAME", help="The node of sources that name none.")
 @click.option(
     "--phase", metavar="PATTERN", multiple=True, help="Regions that are phases, as a glob or regular expression."
@@ -26,12 +28,17 @@ from hpcperf.cli.output import progress, reports, show
     multiple=True,
     help="What a column or metric is: time[UNIT], node, rank, label, skip, or NAME[UNIT]:KIND@LABEL:VALUE.",
 )
+@click.option(
+    "--pattern",
+    metavar="REGEX",
+    help="The layout of a text log's lines, with the groups time, node and message. Other groups become columns.",
+)
 @click.option("--site", metavar="FILE", help="The site file: racks, what sensors cover, prices. Needs no PATH.")
 @click.option("--set", metavar="KEY=VALUE", multiple=True, help="Metadata of the run.")
 @click.option("--replace", is_flag=True, help="Supersede what was imported from the same files.")
 @reports
 def ingest(store: str, paths: tuple[str, ...], header: str | None, form: str, **options: Any) -> None:
-    """Import traces, profiles and sensor logs into a store.
+    """Import traces, profiles, sensor readings, job records and text logs into a store.
 
     A PATH is a file, a directory or a glob, plain or compressed. Its format is told from its content.
     """

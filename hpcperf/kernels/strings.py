@@ -24,13 +24,13 @@ def from_buffers(offsets: Array, data: Array) -> Any:
 
 
 @compiled
-def _put_length(out: Array, at: int, length: int) -> None:
+def _put_uint32(out: Array, at: int, length: int) -> None:
     for byte in range(4):
         out[at + byte] = (length >> (8 * byte)) & 0xFF
 
 
 @compiled
-def _get_length(data: Array, at: int) -> int:
+def _get_uint32(data: Array, at: int) -> int:
     length = 0
     for byte in range(4):
         length |= int(data[at + byte]) << (8 * byte)
@@ -41,11 +41,11 @@ def _get_length(data: Array, at: int) -> int:
 def to_vlen(offsets: Array, data: Array, count: int) -> Array:
     """Zarr's vlen-utf8: the count, and each text after its length. Empty texts fill it up to `count`."""
     out = np.zeros(4 + 4 * count + offsets[-1] - offsets[0], np.uint8)
-    _put_length(out, 0, count)
+    _put_uint32(out, 0, count)
     at = 4
     for row in range(len(offsets) - 1):
         text = data[offsets[row] : offsets[row + 1]]
-        _put_length(out, at, len(text))
+        _put_uint32(out, at, len(text))
         place = out[at + 4 : at + 4 + len(text)]
         for index in range(len(text)):
             place[index] = text[index]
@@ -55,11 +55,11 @@ def to_vlen(offsets: Array, data: Array, count: int) -> Array:
 
 @compiled
 def from_vlen(encoded: Array) -> tuple[Array, Array]:
-    count = _get_length(encoded, 0)
+    count = _get_uint32(encoded, 0)
     offsets, data = np.zeros(count + 1, np.int64), np.empty(len(encoded) - 4 - 4 * count, np.uint8)
     at = 4
     for row in range(count):
-        length = _get_length(encoded, at)
+        length = _get_uint32(encoded, at)
         text, place = encoded[at + 4 : at + 4 + length], data[offsets[row] : offsets[row] + length]
         for index in range(length):
             place[index] = text[index]
@@ -69,12 +69,16 @@ def from_vlen(encoded: Array) -> tuple[Array, Array]:
 
 
 @compiled
-def digests(offsets: Array, data: Array) -> Array:
-    """The 64-bit FNV-1a hash of each text."""
-    hashes = np.empty(len(offsets) - 1, np.uint64)
+def digests(data: Array, starts: Array, ends: Array) -> Array:
+    """A 64-bit hash of each piece of `data`: multiply and shift, four bytes at a time."""
+    hashes = np.empty(len(starts), np.uint64)
     for row in range(len(hashes)):
-        state = np.uint64(0xCBF29CE484222325)
-        for byte in data[offsets[row] : offsets[row + 1]]:
+        text, state = data[starts[row] : ends[row]], np.uint64(0xCBF29CE484222325)
+        whole = len(text) - len(text) % 4
+        for at in range(0, whole, 4):
+            state = (state ^ np.uint64(_get_uint32(text, at))) * np.uint64(0x9E3779B97F4A7C15)
+            state ^= state >> np.uint64(29)
+        for byte in text[whole:]:
             state = (state ^ np.uint64(byte)) * np.uint64(0x100000001B3)
         hashes[row] = state
     return hashes.view(np.int64)

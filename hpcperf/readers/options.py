@@ -66,6 +66,7 @@ class Options(Struct, frozen=True, omit_defaults=True):
     phase: tuple[str, ...] = ()
     header: tuple[str, ...] = ()
     column: tuple[str, ...] = ()
+    pattern: str | None = None
     set: dict[str, Any] = {}
 
     def __post_init__(self) -> None:

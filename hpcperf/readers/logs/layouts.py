@@ -1,0 +1,32 @@
+"""The layouts that need no pattern, and telling them from a file's first lines."""
+
+import re
+
+_PRIORITY = r"(?:<(?P<priority>\d{1,3})>)"
+_ISO = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[-+]\d\d:?\d\d)?"
+#: What precedes the tag: RFC 3164's stamp, or the ISO stamp that rsyslog and journalctl put in its place.
+BSD_SYSLOG = rf"^{_PRIORITY}?(?P<time>[A-Z][a-z][a-z] +\d\d? \d\d:\d\d:\d\d(?:\.\d+)?|{_ISO}) +(?P<node>\S+) ?"
+_ELEMENT = r'\[(?:[^"\]]|"(?:[^"\\]|\\.)*")*\]'
+IETF_SYSLOG = (
+    rf"^{_PRIORITY}?1 (?P<time>{_ISO}|-) (?P<node>\S+) (?P<program>\S+) (?P<pid>\S+) (?P<msgid>\S+) "
+    rf"(?P<data>-|(?:{_ELEMENT})+) ?\x{{feff}}?"
+)
+SLURM = rf"^\[(?P<time>{_ISO})\] +"
+
+#: A table can begin with a stamp and a node too, so after an ISO stamp a syslog line must show its tag.
+_SIGNS = {
+    "syslog": rf"(?:<\d+>)?(?:1 (?:{_ISO}|-)(?: \S+){{4}} [-\[]|{_ISO} +\S+ +[^\s:,;\d][^\s:]*:"
+    r"|[A-Z][a-z][a-z] +\d\d? \d\d:\d\d:\d\d(?:\.\d+)? +\S+ +[^\s\d+-])",
+    "journald": r'\x1e?\{.*"__REALTIME_TIMESTAMP" ?:',
+    "slurm": SLURM,
+}
+_LINES_SEEN = 200
+
+
+def layout_of(head: bytes) -> str | None:
+    """The layout of at least a third of the first lines. The rest may be a title, or belong to longer entries."""
+    lines = [line for line in head.decode("utf-8-sig", "replace").split("\n") if line[:1].strip("\r\t ")][:_LINES_SEEN]
+    for name, sign in _SIGNS.items():
+        if lines and 3 * sum(bool(re.match(sign, line)) for line in lines) >= len(lines):
+            return name
+    return None

@@ -1,0 +1,189 @@
+"""A log's stamps. How they are spelled is settled once, on a sample of the whole file."""
+
+import datetime as dt
+import re
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hpcperf.model.shapes import MISSING, Array
+from hpcperf.model.times import SECOND, Clock, format_stamp, nanoseconds_per, parse_stamp
+from hpcperf.model.units import dimension_of
+from hpcperf.readers.options import Options
+from hpcperf.readers.source import Source
+from hpcperf.readers.tables import counts, dates
+from hpcperf.readers.tables.cells import Cells, distinct, extract, matches, to_numpy
+from hpcperf.readers.tables.dates import DAY, Readings
+
+_NUMBER = r"^\d{1,19}(\.\d+)?$"
+_YEARLESS = (
+    r"^(?:[A-Z][a-z][a-z],? )?(?P<month>[A-Za-z]{3}) +(?P<day>\d\d?) +(?P<clock>\d\d:\d\d:\d\d)"
+    r"(?:[.,](?P<fraction>\d{1,9}))?$"
+)
+_MONTHS = pa.array(["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"])
+#: Lines are at most this far out of order. A longer step back begins a new year.
+_DISORDER_MONTHS = 1
+_YEAR_REMEDY = "--start DATE gives the year of the first line"
+
+
+class Style(Enum):
+    DATE = auto()
+    NUMBER = auto()
+    ABSENT = auto()
+
+
+def _integers(digits: Cells) -> Array:
+    return to_numpy(pc.utf8_lpad(digits, 1, "0").cast(pa.int64()))
+
+
+def _without_year(texts: Cells) -> tuple[Array, Array]:
+    """The month from 0, or -1 if the text is no such stamp; and the time since the month began."""
+    parts = extract(texts, _YEARLESS)[1]
+    months = to_numpy(pc.index_in(pc.ascii_lower(parts["month"]), _MONTHS.cast(parts["month"].type)).fill_null(-1))
+    clock, days = _integers(pc.replace_substring(parts["clock"], ":", "")), _integers(parts["day"]) - 1
+    hour, minute, second = clock // 10_000, clock // 100 % 100, clock % 100
+    within = days * DAY + (hour * 3600 + minute * 60 + second) * SECOND
+    is_valid = (days >= 0) & (hour < 24) & (minute < 60) & (second <= 60)
+    return np.where(is_valid, months, -1), within + _integers(pc.utf8_rpad(parts["fraction"], 9, "0"))
+
+
+def _running_months(months: Array, previous: int) -> Array:
+    """Months since 1970 of stamps in the file's order, given that of the stamp before them."""
+    steps = np.diff(months, prepend=previous % 12)
+    return np.asarray(previous + np.cumsum((steps + _DISORDER_MONTHS) % 12 - _DISORDER_MONTHS))
+
+
+def _in_months(months: Array, within: Array) -> Array:
+    first = int(months.min())
+    starts = np.arange(first, months.max() + 2).astype("M8[M]").astype("M8[ns]").view(np.int64)
+    times = starts[months - first] + within
+    return np.where(times < starts[months - first + 1], times, MISSING)
+
+
+@dataclass(frozen=True)
+class Spelling:
+    style: Style
+    clock: Clock
+    per_unit: int = SECOND
+    #: A strptime format, or the order of a date that is all numbers.
+    stated: str = ""
+    has_zone_option: bool = False
+    #: For stamps that have no year: the month, counted from 1970, of the stamp before the next to be read.
+    month: int = 0
+    assumption: str = ""
+
+    def read(self, source: Source, cells: Cells) -> tuple[Readings, Array]:
+        """The stamps, and for each the value of `month` once it has been read."""
+        texts, codes = distinct(cells)
+        texts, months = pc.utf8_trim(texts.cast(pa.string()), " \t[]"), np.full(len(cells), self.month)
+        if self.style == Style.NUMBER:
+            times = counts.scale(pc.if_else(matches(texts, _NUMBER), texts, None), self.per_unit)
+            return Readings(times[codes], np.zeros(len(cells), bool)), months
+        if "%" in self.stated:
+            return dates.read_formatted(texts, self.stated).take(codes), months
+        own_months, within = _without_year(texts)
+        readings, dated = Readings(np.full(len(texts), MISSING), np.ones(len(texts), bool)), own_months < 0
+        if dated.any():
+            readings.times[dated], readings.local[dated] = self._read_dates(source, texts.filter(dated))
+        readings = readings.take(codes)
+        if (yearless := ~dated[codes]).any():
+            running = _running_months(own_months[codes[yearless]], self.month)
+            readings.times[yearless] = _in_months(running, within[codes[yearless]])
+            months = np.append(self.month, running)[np.cumsum(yearless)]
+        return readings, months
+
+    def _read_dates(self, source: Source, texts: Cells) -> Readings:
+        def unknown_zone(zone: str) -> None:
+            if not self.has_zone_option:
+                raise source.error(f"the zone {zone!r} is not known, or names several. Give the zone with --tz.")
+
+        if matches(texts[:1], r"^\d{4}-\d\d-\d\d-\d\d\.").any():
+            texts = pc.replace_substring_regex(texts, r"^(.{10})-(\d\d)\.(\d\d)\.", r"\1 \2:\3:")
+        if matches(texts[:1], r"^\d{4}-.*:\d\d,\d").any():
+            texts = pc.replace_substring(texts, ",", ".")
+        return dates.read_dates(texts, lambda date: self.stated or dates.ORDERS[0], unknown_zone)
+
+
+def settle_spelling(source: Source, options: Options, sample: Cells | None) -> Spelling:
+    if sample is None:
+        return Spelling(Style.ABSENT, Clock.ORDER, assumption="The pattern has no group `time`, so lines have no time")
+    stated = next((rule.unit for rule in reversed(options.rules()) if rule.names_exactly("time")), "")
+    is_format = "%" in stated or stated.lower() in dates.ORDERS
+    if stated and not is_format and dimension_of(stated) != "time":
+        raise source.error(f"[{stated}] does not say how to read a time. Use a unit, dmy, mdy, ymd or a format.")
+    texts = pc.utf8_trim(sample.cast(pa.string()), " \t[]")
+    are_numbers = matches(texts, _NUMBER)
+    if 2 * are_numbers.sum() > len(texts) and not is_format:
+        return _of_numbers(to_numpy(texts.filter(are_numbers).cast(pa.float64())), stated)
+    spelling = Spelling(Style.DATE, Clock.UTC, has_zone_option=bool(options.tz))
+    if "%" in stated:
+        _check_format(source, stated)
+        return replace(spelling, stated=stated)
+    months, within = _without_year(texts)
+    if np.any(months >= 0):
+        return _with_year(source, options, spelling, months[months >= 0], within[months >= 0])
+    return replace(spelling, stated=stated.lower() if is_format else _date_order(source, texts))
+
+
+def _check_format(source: Source, form: str) -> None:
+    try:
+        dates.read_formatted(pa.array([""]), form)
+    except (ValueError, re.error) as problem:
+        raise source.error(f"{form!r} is not a format of dates: {problem}.") from None
+    if not re.search("%[YyG]", form):
+        raise source.error(f"the format {form!r} has no year. Only stamps such as Mar 1 10:00:00 can do without one.")
+
+
+def _of_numbers(numbers: Array, unit: str) -> Spelling:
+    units = [nanoseconds_per(unit)] if unit else [SECOND, 10**6, 10**3, 1]
+    for per_unit in units:
+        if counts.is_unix_time(np.median(numbers) * per_unit):
+            return Spelling(Style.NUMBER, Clock.UTC, per_unit)
+    assumption = "" if unit else "Times were read as seconds from an unknown start; --start TIME anchors them"
+    return Spelling(Style.NUMBER, Clock.RELATIVE, units[0], assumption=assumption)
+
+
+def _date_order(source: Source, texts: Cells) -> str:
+    days = [date for date in dates.dates_in(texts)[0] if dates.needs_order(date)]
+    readings = {order: tuple(dates.midnight(day, order) for day in days) for order in dates.ORDERS}
+    fewest = min(days_read.count(MISSING) for days_read in readings.values())
+    fitting = {days_read: order for order, days_read in readings.items() if days_read.count(MISSING) == fewest}
+    if len(fitting) > 1:
+        orders = " or ".join(f"--column 'time=time[{order}]'" for order in fitting.values())
+        raise source.error(f"the date {days[0]!r} can be read in several ways. Say which with {orders}.")
+    return next(iter(fitting.values()))
+
+
+def _with_year(source: Source, options: Options, spelling: Spelling, months: Array, within: Array) -> Spelling:
+    """The first line is in the year of --start. Otherwise the last is in the year before the file was last written."""
+    running = _running_months(months, int(months[0]))
+    if options.start:
+        start = np.datetime64(parse_stamp(options.start, options.zone) + DAY // 2, "ns").astype("M8[M]").astype(int)
+        year = int(start + (months[0] - start + _DISORDER_MONTHS) % 12 - _DISORDER_MONTHS) // 12
+        year = max(year, int(start) // 12)
+        reason = "by --start"
+    else:
+        written, origin = _last_written(source)
+        latest = written // (365 * DAY) + 1
+        fits = [
+            year
+            for year in range(latest, max(latest - 9 - int(running[-1]) // 12, -1), -1)
+            if (times := _in_months(running + 12 * year, within)).max() <= written + 2 * DAY and times.max() != MISSING
+        ]
+        # Only a leap year has all the stamps of a log that includes February 29.
+        year = min(fits or [0], key=lambda year: np.sum(_in_months(running + 12 * year, within) == MISSING))
+        reason = f"by {origin}, {format_stamp(written)[:10]}; {_YEAR_REMEDY}"
+    assumption = f"Stamps have no year, and a log was taken to begin in {1970 + year}, {reason}"
+    return replace(spelling, month=12 * year + int(months[0]), assumption=assumption)
+
+
+def _last_written(source: Source) -> tuple[int, str]:
+    """A copy has a new time of change, but keeps the date that logrotate put in its name."""
+    assert source.path is not None
+    if match := re.search(r"[-._](20\d\d)-?(0[1-9]|1[0-2])-?(0[1-9]|[12]\d|3[01])(?!\d)", source.path.name):
+        month = dt.datetime(int(match[1]), int(match[2]), 1, tzinfo=dt.UTC)
+        return int(month.timestamp()) * SECOND + (int(match[3]) - 1) * DAY, "the date in its name"
+    return source.path.stat().st_mtime_ns, "its time of change"
