@@ -17,6 +17,7 @@ from hpcperf.readers.options import Options
 from hpcperf.readers.part import Part
 from hpcperf.readers.source import ReadTask, Source
 from hpcperf.store.chunks import new_group
+from hpcperf.store.labels import write_many_labels
 from hpcperf.store.manifest import PartInfo
 from hpcperf.store.segments import sync_tree
 from hpcperf.store.writer import write_labels, write_table
@@ -62,7 +63,9 @@ def _write(part: Part, source: int, folder: Path) -> PartInfo:
         table = info.tables[shape] = write_table(folder / shape, _sorted_batches(part, shape))
         for name, column in table.columns.items():
             column.metric = part.metrics.get((shape, name))
-            if (shape, name) in part.vocabularies:
+            if spool := part.spools.get((shape, name)):
+                write_many_labels(folder / shape, column, spool.drain(), [*part.vocabularies.get((shape, name), ())])
+            elif (shape, name) in part.vocabularies:
                 write_labels(folder / shape, column, list(part.vocabularies[shape, name]))
         del part.tables[shape]
     if len(part.tree) > 1:
@@ -71,6 +74,7 @@ def _write(part: Part, source: int, folder: Path) -> PartInfo:
         columns = {name: np.array(values, np.int32) for name, values in contexts.items()}
         info.frames, info.tables["contexts"] = list(ids), write_table(folder / "contexts", [(0, columns)])
     info.locations, info.series, info.notes, info.metadata = part.locations, part.series, part.notes, part.metadata
+    info.variables = part.variables
     return info
 
 

@@ -12,6 +12,7 @@ from hpcperf.model.site import TOPOLOGY_KEYS, Site, is_glob, names_host
 from hpcperf.store import links
 from hpcperf.store.allocations import Allocations
 from hpcperf.store.corrections import alignments_in_force, corrected_parts
+from hpcperf.store.logs import Logs
 from hpcperf.store.manifest import Alignment, PartInfo, SourceInfo
 from hpcperf.store.nodes import NodeNames
 from hpcperf.store.records import Records
@@ -67,6 +68,10 @@ class Catalog:
         return Records(self._imported, "steps")
 
     @cached_property
+    def logs(self) -> Logs:
+        return Logs(self._imported, self.nodes, lambda: self.allocations.nodes if self.jobs.parts else [])
+
+    @cached_property
     def allocations(self) -> Allocations:
         return Allocations(self.jobs, self.nodes)
 
@@ -75,7 +80,7 @@ class Catalog:
         by_run: dict[str, list[StoredPart]] = {}
         corrected = corrected_parts(self._imported, self.alignments)
         for part in corrected:
-            manifest, is_log = part.segment.manifest, set(part.info.tables) <= {"jobs", "steps"}
+            manifest, is_log = part.segment.manifest, set(part.info.tables) <= {"jobs", "steps", "logs"}
             if (name := part.run) and (part.info.is_trace or not (is_log or manifest.is_beside_run(part.info.source))):
                 by_run.setdefault(name, []).append(part)
         runs: dict[str, Run] = {}

@@ -51,7 +51,7 @@ def _files_of(segment: Segment, part: PartInfo) -> list[_File]:
             files += [(source, array, (chunk, column.dtype)) for chunk in range(-(-table.rows // table.chunk_rows))]
             if column.is_text:
                 labels = array.with_name(f"{column.array}.labels")
-                files += [(source, labels, None), (source, labels, (0, TEXT))]
+                files += [(source, labels, None), *((source, labels, (n, TEXT)) for n in range(column.label_chunks))]
     return files
 
 

@@ -10,11 +10,13 @@ from hpcperf.model.notes import Note
 from hpcperf.model.shapes import Location, SeriesInfo, Shape
 from hpcperf.model.site import Site
 from hpcperf.model.times import Clock
+from hpcperf.model.variables import VariableRange
 from hpcperf.store.warps import Warp
 
 FORMAT_VERSION = 1
 #: A segment's name, and the index of a source in it.
 SourceId = tuple[str, int]
+LABEL_CHUNK = 1 << 16
 
 
 class ColumnInfo(Struct, omit_defaults=True):
@@ -22,6 +24,12 @@ class ColumnInfo(Struct, omit_defaults=True):
     dtype: str
     metric: Metric | None = None
     is_text: bool = False  # if so it holds codes, and the array `<array>.labels` holds their texts
+    #: If set, the labels are in chunks of LABEL_CHUNK, and a text may be among them more than once.
+    label_count: int = 0
+
+    @property
+    def label_chunks(self) -> int:
+        return -(-self.label_count // LABEL_CHUNK) or 1
 
 
 class BlockIndex(Struct, omit_defaults=True):
@@ -57,6 +65,7 @@ class PartInfo(Struct, omit_defaults=True):
     tables: dict[Shape, TableInfo] = {}
     notes: list[Note] = []
     metadata: dict[str, str] = {}
+    variables: list[VariableRange] = []
 
     @property
     def all_notes(self) -> list[Note]:

@@ -85,7 +85,9 @@ class Table:
     def labels(self, column: str) -> Array:
         """The texts of a column's codes; the last is that of code -1."""
         if column not in self._labels:
-            self._labels[column] = read_chunk(self.folder / f"{self.columns[column].array}.labels", 0, TEXT)
+            info = self.columns[column]
+            chunks = [read_chunk(self.folder / f"{info.array}.labels", n, TEXT) for n in range(info.label_chunks)]
+            self._labels[column] = np.concatenate(chunks)[: info.label_count or None]
         return self._labels[column]
 
     def read_all(self, column: str) -> Array:
