@@ -8,6 +8,7 @@ from msgspec import structs
 
 from hpcperf.analysis.align_ranks import RankClocks, align_ranks
 from hpcperf.analysis.align_sensors import SensorClock, align_sensor, sensors_of
+from hpcperf.analysis.matching import Sampler
 from hpcperf.model.errors import listing
 from hpcperf.model.times import SECOND, Clock, format_stamp
 from hpcperf.store.catalog import Catalog
@@ -61,6 +62,11 @@ def estimate_clocks(catalog: Catalog, names: list[str], search: int | None) -> l
     return [found[name] for name in names]
 
 
+def estimate_rank_clocks(catalog: Catalog, name: str, sampler: Sampler) -> RunClocks:
+    """For a run with no stored correction, from a sample of its matches."""
+    return _RunAligner(catalog.with_alignments({}), name, {}, sampler).align(None)
+
+
 def _stored_reach(alignment: Alignment | None) -> int:
     """A correction that a wider search found must not be lost to a later, narrower one."""
     if alignment is None or alignment.clock != Clock.UTC:
@@ -89,8 +95,10 @@ def _sources(parts: Iterable[StoredPart]) -> list[SourceId]:
 
 
 class _RunAligner:
-    def __init__(self, imported: Catalog, name: str, others: dict[str, Alignment]) -> None:
-        self._imported, self._name, self._others = imported, name, others
+    def __init__(
+        self, imported: Catalog, name: str, others: dict[str, Alignment], sampler: Sampler | None = None
+    ) -> None:
+        self._imported, self._name, self._others, self._sampler = imported, name, others, sampler
         self._run = imported.run(name)
         traces = _traces(self._run)
         clock, self._moved = _as_imported(traces[0]) if traces else (Clock.UTC, 0)
@@ -114,6 +122,9 @@ class _RunAligner:
         alignment = structs.replace(self._alignment, ranks=self._as_stored(ranks))
         return self._imported.with_alignments({self._name: alignment} if ranks else {})
 
+    def _corrected(self, ranks: list[tuple[int, Warp]]) -> Run:
+        return self._view(ranks).run(self._name)
+
     def _as_stored(self, ranks: list[tuple[int, Warp]]) -> list[tuple[int, Warp]]:
         return [(rank, warp.moved(reading=-self._moved)) for rank, warp in ranks]
 
@@ -125,7 +136,7 @@ class _RunAligner:
             clocks.lacks.append(
                 f"Run {run.name} recorded no messages or collectives: too little data to align its ranks."
             )
-        elif isinstance(found := align_ranks(run, lambda ranks: self._view(ranks).run(self._name)), str):
+        elif isinstance(found := align_ranks(run, self._corrected, self._sampler), str):
             clocks.lacks.append(found)
         else:
             clocks.ranks, self._alignment.ranks = found, self._as_stored(found.warps)

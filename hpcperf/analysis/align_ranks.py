@@ -9,6 +9,7 @@ import pandas as pd
 from hpcperf.analysis import clock_lines
 from hpcperf.analysis.clock_evidence import Evidence, Extents, Tally, Witness
 from hpcperf.analysis.clock_lines import FAINT, PLAIN, SUGGESTED, Estimate, Lines
+from hpcperf.analysis.matching import Sampler
 from hpcperf.model.errors import listing
 from hpcperf.model.shapes import Array, Columns, concatenate
 from hpcperf.model.times import SECOND
@@ -36,9 +37,13 @@ class RankClocks:
     points: pd.DataFrame
 
 
-def align_ranks(run: Run, corrected: Corrected) -> RankClocks | str:
-    """The clocks, or why there is too little data."""
-    witness = Witness(run)
+def align_ranks(run: Run, corrected: Corrected, sampler: Sampler | None = None) -> RankClocks | str:
+    """The clocks, or why there is too little data. With a `sampler`, only its sample of the matches is heard."""
+
+    def witness_under(warps: list[tuple[int, Warp]]) -> Witness:
+        return Witness(corrected(warps), sample=sampler(warps) if sampler else None)
+
+    witness = Witness(run, sample=sampler([]) if sampler else None)
     extents, before = witness.extents, witness.hear(with_exits=True)
     left_out = _left_out(witness)
     if not before.both.checked and not sum(len(batch["rank"]) for batch in before.exits):
@@ -52,7 +57,7 @@ def align_ranks(run: Run, corrected: Corrected) -> RankClocks | str:
     agree = not (before.both.violated or lines.change.any()) and bool(np.all(np.abs(lines.start) <= error))
     after = before
     if not agree:
-        estimate, lines, bounds, after = _verified(estimate, lines, exits, bounds, extents, corrected)
+        estimate, lines, bounds, after = _verified(estimate, lines, exits, bounds, extents, witness_under)
         error = _errors(estimate, lines, bounds, after.both)
     helps = after.both.depth <= before.both.depth / 2
     is_accepted = helps & (np.isfinite(error) | (lines.start != 0))
@@ -85,12 +90,13 @@ def _fit(exits: pd.DataFrame, bounds: Columns, span: Array) -> tuple[Estimate, L
 
 
 def _verified(
-    estimate: Estimate, lines: Lines, exits: pd.DataFrame, bounds: Columns, extents: Extents, corrected: Corrected
-) -> tuple[Estimate, Lines, Columns, Evidence]:
+    estimate: Estimate, lines: Lines, exits: pd.DataFrame, bounds: Columns, extents: Extents,
+    witness_under: Callable[[list[tuple[int, Warp]]], Witness],
+) -> tuple[Estimate, Lines, Columns, Evidence]:  # fmt: skip
     """Check the lines against every message. Which bounds are tightest depends on the lines, so more can turn up."""
     tried: list[tuple[Estimate, Lines, Evidence]] = []
     for _ in range(_MOST_PASSES):
-        evidence = Witness(corrected(_warps(lines, extents))).hear()
+        evidence = witness_under(_warps(lines, extents)).hear()
         found = evidence.bounds[0]
         bounds = concatenate([bounds, found | {"gap": found["gap"] + lines.lead(found)}])
         is_stuck = bool(tried) and evidence.both.depth > 0.8 * tried[-1][2].both.depth

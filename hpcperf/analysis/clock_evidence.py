@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hpcperf.analysis.matching import Collectives, Extreme, Matching, Messages
+from hpcperf.analysis.matching import Collectives, Extreme, Matches, Matching, Messages
 from hpcperf.analysis.matching_records import BARRIER, N_TO_N, N_TO_ONE, ONE_TO_N, Stretch
 from hpcperf.kernels.groups import extreme_rows, group_rows
 from hpcperf.model.shapes import MISSING, Array, Columns, concatenate, take
@@ -93,12 +93,16 @@ def _tightest(bounds: Columns) -> Columns:
 class Witness:
     """Hears the messages and collectives whose matching is beyond doubt."""
 
-    def __init__(self, run: Run, stretches: list[Stretch] | None = None, is_cut_short: bool = False) -> None:
+    def __init__(
+        self, run: Run, stretches: list[Stretch] | None = None, is_cut_short: bool = False,
+        sample: Matches | None = None,
+    ) -> None:  # fmt: skip
         """`stretches` may be of some ranks only. If they are cut short, the ranks' counts cannot be compared."""
         self.extents = Extents(run)
         # Caliper writes a send's record when the call is over, and by then the message may have arrived.
         self._records_sends_late = any(entry.part.source.format == "caliper" for entry in run.tables("messages"))
-        self._matching = matching = Matching(run, stretches)
+        matching: Matches = sample or Matching(run, stretches)
+        self._matching = matching
         received = [pair for pair in matching.receives if pair[0] != pair[1] and matching.sends[pair]]
         # A receive that has no record only loosens a bound. A send that has none would make a false one.
         self.pairs = [pair for pair in received if matching.receives[pair] <= matching.sends[pair]]

@@ -182,7 +182,7 @@ def _read(inputs: list[Input], options: Options, staged: Path) -> list[PartInfo]
 def _settle(manifest: Manifest, options: Options, remaining: Catalog) -> None:
     if options.set and not manifest.run:
         raise HpcperfError("--set gives metadata to a run, and these sources hold none. Name one with --run.")
-    settle.assign_ranks(manifest, remaining.runs.get(manifest.run or ""))
+    settle.join_run(manifest, remaining.runs.get(manifest.run or ""))
     if options.node:
         settle.assign_node(manifest, options.node)
     if options.start:
