@@ -108,6 +108,11 @@ class Outline:
         return bool(self._catalog.jobs.parts)
 
     @cached_property
+    def has_logs(self) -> bool:
+        """Whether there are log lines on the wall clock."""
+        return bool(self._catalog.logs.parts) and self._catalog.logs.clock == Clock.UTC
+
+    @cached_property
     def phase_colors(self) -> dict[str, int]:
         return phase_colors(self._catalog)
 

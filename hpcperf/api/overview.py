@@ -15,6 +15,7 @@ from hpcperf.model.shapes import MISSING, natural_order
 from hpcperf.model.times import SECOND, Clock, format_duration, format_stamp
 from hpcperf.model.units import answer_unit
 from hpcperf.store.catalog import Catalog
+from hpcperf.store.logs import Logs
 from hpcperf.store.records import Records
 from hpcperf.store.runs import Run, StoredPart
 from hpcperf.store.series import Series
@@ -86,6 +87,13 @@ def _jobs_row(records: Records) -> dict[str, Any]:
     return row | (_range(Clock.UTC, int(times.min()), int(times.max())) if len(times) else {})
 
 
+def _logs_row(logs: Logs) -> dict[str, Any]:
+    count = sum(len(chunk.rows()) if chunk.part.later else chunk.size for chunk in logs.chunks)
+    details = f"{_counted(len(logs.nodes), 'node')}; columns: {listing(logs.names, 60)}"
+    row = {"item": "log", "name": "logs", "count": count, "details": details}
+    return row | (_range(logs.clock, *logs.extent) if logs.extent else {})
+
+
 def _quality_rows(parts: list[StoredPart]) -> list[dict[str, Any]]:
     return [
         {
@@ -131,6 +139,7 @@ def describe(catalog: Catalog) -> Result:
             }
         )
     rows += [_jobs_row(records) for records in (catalog.jobs, catalog.steps) if records.parts]
+    rows += [_logs_row(catalog.logs)] if catalog.logs.parts else []
     for segment, _, source in catalog.sources:
         run = f", in run {segment.manifest.run}" * bool(segment.manifest.run)
         rows.append(

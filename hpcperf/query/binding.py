@@ -223,7 +223,8 @@ class Binder:
 
     def _node(self, operand: Node) -> Node:
         if isinstance(operand, Literal) and isinstance(operand.value, str):
-            return Literal(self._catalog.nodes.canonical(operand.value))
+            names = self._catalog.logs.spelling if self._catalog.logs.parts else self._catalog.nodes
+            return Literal(names.canonical(operand.value))
         return operand
 
     def _no_such_value(self, key: str, value: object, known: set[str]) -> str:

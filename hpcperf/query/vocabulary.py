@@ -9,11 +9,13 @@ from hpcperf.model.jobs import MOMENTS, STATES
 from hpcperf.model.metrics import QUANTITIES, Metric
 from hpcperf.model.shapes import MESSAGE_KINDS, Shape
 from hpcperf.model.site import TOPOLOGY_KEYS
+from hpcperf.model.times import format_duration
 from hpcperf.query.meters import is_meter
 from hpcperf.query.points import point_keys
 from hpcperf.query.scope import Scope
 from hpcperf.query.states import state_keys
 from hpcperf.store.catalog import Catalog
+from hpcperf.store.log_counts import ALL_LINES, count_series, find_template
 from hpcperf.store.records import Records
 from hpcperf.store.runs import LOCATION_KEYS, Run
 from hpcperf.store.series import Series
@@ -27,7 +29,7 @@ _BUILT_IN: dict[str, Shape] = {
 }  # fmt: skip
 
 
-RECORD_SHAPES = ("jobs", "steps")
+RECORD_SHAPES = ("jobs", "steps", "logs")
 #: Measures that are the IT energy times a factor, and the two whose ratio is the PUE.
 WEIGHTED = ("cost", "co2", "cooling_energy", "facility_energy")
 PUE_PARTS = ("#facility energy", "#IT energy")
@@ -58,6 +60,7 @@ def all_keys(catalog: Catalog) -> set[str]:
         keys |= run_keys(run) | context_keys(run)
     for records in (catalog.jobs, catalog.steps):
         keys |= set(record_columns(records)) if records.parts else set()
+    keys |= set(catalog.logs.names) if catalog.logs.parts else set()
     for part in catalog.parts:
         keys |= {key for series in part.info.series for key in series.labels}
         keys |= {key for shape in POINT_SHAPES if shape in part.tables for key in point_keys(part.tables[shape])}
@@ -69,10 +72,15 @@ def values_of(catalog: Catalog, key: str) -> set[str] | None:
     tables = [table for part in catalog.parts for table in part.tables.values() if key in table.columns]
     if key in ("time", "iteration") or not all(table.columns[key].is_text for table in tables):
         return None
+    if catalog.logs.parts and key in ("message", "source"):
+        return None
+    if catalog.logs.parts and key == "template":
+        return set(catalog.logs.templates.texts)
     values = {label for table in tables for label in table.labels(key)}
     values |= {"state": set(STATES), "kind": set(MESSAGE_KINDS), "location_kind": {"thread", "stream"}}.get(key, set())
     values |= {str(own[key]) for series in catalog.series if key in (own := series.keys())}
     values |= set(catalog.allocations.nodes) if key == "node" and catalog.jobs.parts else set()
+    values |= set(catalog.logs.nodes) if key == "node" else set()
     values |= catalog.site.places(key) if key in TOPOLOGY_KEYS else set()
     for run in catalog.runs.values():
         if key in LOCATION_KEYS:
@@ -101,6 +109,8 @@ def all_measures(catalog: Catalog) -> set[str]:
         names |= {"energy", "power", "pue", *WEIGHTED}
     if "consumed_energy" in catalog.jobs.names:
         names |= {"energy", "cost", "co2"}
+    if catalog.logs.parts:
+        names.add(ALL_LINES)
     return names - {""}
 
 
@@ -144,7 +154,7 @@ def find_measure(scope: Scope, name: str) -> Measure:
     series = [s for s in scope.catalog.series if scope.source is None and (s.run is None or s.run in runs)]
     is_weighted = (folded in WEIGHTED and not has_metric(scope.catalog, folded)) or name in PUE_PARTS
     if folded in ("energy", "power") or is_weighted:
-        meters = tuple(filter(is_meter, series))
+        meters = () if _reports_own_energy(scope, runs, folded) else tuple(filter(is_meter, series))
         is_reported = folded in ("energy", "cost", "co2") and "consumed_energy" in scope.catalog.jobs.names
         if meters or (is_reported and scope.source is None):
             name = name if name in PUE_PARTS else folded
@@ -179,7 +189,44 @@ def find_measure(scope: Scope, name: str) -> Measure:
             return Measure(
                 folded if own else name, tuple(reversed(by_run.values())), () if by_run else tuple(in_series)
             )
+    if measure := _counted_lines(scope, name):
+        return measure
     raise _unknown(scope, name)
+
+
+def _counted_lines(scope: Scope, name: str) -> Measure | None:
+    """The series of all log lines, or of one template's, by its name or its text."""
+    logs = scope.catalog.logs
+    if scope.source or not logs.parts or not logs.extent:
+        return None
+    if name.casefold() == ALL_LINES:
+        return log_measure(scope, None)
+    template = find_template(logs, name) if name.casefold().startswith("log_") or not name.isidentifier() else None
+    return None if template is None else log_measure(scope, template)
+
+
+def log_measure(scope: Scope, template: int | None) -> Measure:
+    logs = scope.catalog.logs
+    if template not in logs.counts:
+        logs.counts[template] = count_series(logs, template)
+        for series in logs.counts[template]:
+            series.place = scope.catalog.place_of(series.node)
+    first = logs.counts[template][0]
+    counted = "the log lines" if template is None else f"the lines {logs.templates.texts[template]!r}"
+    scope.note(f"{first.metric.name} counts {counted} of each node, in steps of {format_duration(first.step)}.")
+    return Measure(first.metric.name, series=tuple(logs.counts[template]))
+
+
+def _reports_own_energy(scope: Scope, runs: list[Run], name: str) -> bool:
+    """Whether WHERE names runs whose profiles hold energy, and which have no meters to divide instead."""
+    if not runs or scope.where is None or not scope.where.names() & {"run", "region", "path"}:
+        return False
+    metered = {series.run for series in scope.catalog.series if is_meter(series)}
+    return all(
+        run not in metered
+        and any(name in part.info.tables["profiles"].columns for part in run.parts if "profiles" in part.info.tables)
+        for run in runs
+    )
 
 
 def _built_in_shape(run: Run, name: str, source: str | None) -> Shape | None:
@@ -188,6 +235,11 @@ def _built_in_shape(run: Run, name: str, source: str | None) -> Shape | None:
         if name == "time" and source
         else _BUILT_IN.get(name)
     )
+    if name in ("time", "elapsed") and shape == "states" and (source == "samples" or not run.has("states")):
+        shape = "samples"
+    states = [part.info.tables["states"] for part in run.parts if "states" in part.info.tables]
+    if name == "calls" and not any("call" in table.columns for table in states):
+        return None  # regions that were sampled
     return shape if shape and run.has(shape) and source in (None, shape) else None
 
 
@@ -226,6 +278,8 @@ def _unknown(scope: Scope, name: str) -> HpcperfError:
         )
     if scope.catalog.jobs.parts and folded in map(str.casefold, record_columns(scope.catalog.jobs)):
         return HpcperfError(f"{name} is a column of the job log. Add FROM jobs.")
+    if scope.catalog.logs.parts and folded in map(str.casefold, scope.catalog.logs.names) and folded != "time":
+        return HpcperfError(f"{name} is a column of the logs. Add FROM logs.")
     if folded in known or folded in _BUILT_IN or folded in (*QUANTITIES, "bytes"):
         needs = " It needs a trace with time stamps." if folded in ("elapsed", "time") else ""
         return HpcperfError(

@@ -20,7 +20,7 @@ from hpcperf.parallel import run_all
 from hpcperf.store.labels import labels_at, read_labels
 from hpcperf.store.nodes import NodeNames
 from hpcperf.store.runs import StoredPart
-from hpcperf.store.series import convert
+from hpcperf.store.series import Series, convert
 from hpcperf.store.tables import Table
 
 #: A line's place among all lines is its file's number, shifted by this, plus its line number.
@@ -137,11 +137,13 @@ class Logs:
         self.names = list(dict.fromkeys([*STANDARD, *(n for n, _ in columns if n not in (MASKED, DIGEST)), "source"]))
         self.texts = {"template", "source", *(name for name, info in columns if info.is_text)}
         self.metrics: dict[str, Metric] = {name: info.metric for name, info in columns if info.metric}
+        #: The series that have been made of each template's counts; under None, of all lines.
+        self.counts: dict[int | None, list[Series]] = {}
         #: The best clock that any log has. The lines of a log on another have no time.
         self.clock = next((clock for clock in Clock if any(part.info.clock == clock for part in self.parts)), Clock.UTC)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_job_nodes": partial(list, self._job_nodes())}
+        return self.__dict__ | {"_job_nodes": partial(list, self._job_nodes() if self.parts else [])}
 
     @cached_property
     def spelling(self) -> NodeNames:

@@ -1,18 +1,22 @@
 """Jobs and steps: the rows of all imports as one table, with each record once."""
 
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from hpcperf.kernels.groups import extreme_rows, group_rows
 from hpcperf.model.jobs import ATTEMPT
 from hpcperf.model.metrics import Metric
 from hpcperf.model.shapes import MISSING, NO_CODE, NONE, Array, concatenate
 from hpcperf.model.units import answer_unit, conversion
+from hpcperf.store.labels import read_labels
 from hpcperf.store.runs import StoredPart
 from hpcperf.store.series import convert
+
+_NONE = pa.array([NONE], pa.large_string())
 
 
 class Records:
@@ -26,7 +30,8 @@ class Records:
         self.names = list(dict.fromkeys(name for name, _ in described))
         self.texts = {name for name, info in described if info.is_text}
         self.metrics: dict[str, Metric] = {name: info.metric for name, info in described if info.metric}
-        self._stacked: dict[str, tuple[Array, Array]] = {}
+        self._stacked: dict[str, tuple[Array, Any]] = {}
+        self._labels: dict[str, Array] = {}
 
     def __len__(self) -> int:
         return len(self._rows) if self._tables else 0
@@ -45,17 +50,25 @@ class Records:
         return np.asarray(np.repeat(names, [table.rows for table in self._tables])[self._rows])
 
     def labels(self, name: str) -> Array:
+        if name not in self._labels:
+            self._labels[name] = self.arrow_labels(name).to_numpy(zero_copy_only=False)
+        return self._labels[name]
+
+    def arrow_labels(self, name: str) -> Any:
+        """The same as an Arrow array, which for millions of ids takes a fifth of the memory."""
         return self._stack(name)[1]
 
     def text(self, name: str, row: int) -> str:
         codes, labels = self._stack(name)
-        return str(labels[codes[self._rows[row]]]) if name in self.texts else NONE
+        return str(labels[int(codes[self._rows[row]])].as_py()) if name in self.texts else NONE
 
-    def _stack(self, name: str) -> tuple[Array, Array]:
+    def forget(self, name: str) -> None:
+        """Free a column that will not be needed again."""
+        self._stacked.pop(name, None)
+
+    def _stack(self, name: str) -> tuple[Array, Any]:
         if name not in self._stacked:
-            self._stacked[name] = (
-                self._stack_texts(name) if name in self.texts else (self._stack_numbers(name), np.array([NONE], object))
-            )
+            self._stacked[name] = self._stack_texts(name) if name in self.texts else (self._stack_numbers(name), _NONE)
         return self._stacked[name]
 
     def _stack_numbers(self, name: str) -> Array:
@@ -72,23 +85,23 @@ class Records:
             batches.append({name: values})
         return concatenate(batches)[name]
 
-    def _stack_texts(self, name: str) -> tuple[Array, Array]:
+    def _stack_texts(self, name: str) -> tuple[Array, Any]:
         codes: list[Array] = []
-        labels: list[Array] = []
+        labels: list[Any] = [_NONE]
         for table in self._tables:
             if name not in table.columns:
-                own, texts = np.zeros(table.rows, np.int32), np.array([NONE], object)
+                own, texts = np.zeros(table.rows, np.int32), _NONE
             elif table.columns[name].is_text:
-                own, texts = table.read_all(name), table.labels(name)
+                own, texts = table.read_all(name), read_labels(table.folder, table.columns[name])
             else:  # numbers in one dump and words in another
                 numbers = table.read_all(name)
                 own, distinct = pd.factorize(pd.Series(numbers).mask(numbers == MISSING).convert_dtypes())
-                texts = np.array([*map(str, distinct), NONE], object)
-            codes.append(own % len(texts) + sum(map(len, labels)))
+                texts = pa.array([*map(str, distinct), NONE], pa.large_string())
+            codes.append((own % len(texts) + sum(map(len, labels))).astype(np.int32))
             labels.append(texts)
-        joined = np.concatenate(labels)
-        merged, distinct = pd.factorize(np.where(joined == NONE, None, joined))  # type: ignore[call-overload]
-        return merged.astype(np.int32)[np.concatenate(codes)], np.append(np.asarray(distinct, object), NONE)
+        # NONE comes first here, and so becomes code -1.
+        merged = pa.concat_arrays(labels).dictionary_encode()
+        return merged.indices.to_numpy()[np.concatenate(codes)] - 1, pa.concat_arrays([merged.dictionary[1:], _NONE])
 
     @cached_property
     def _rows(self) -> Array:
@@ -97,16 +110,24 @@ class Records:
         A record is told by whichever of cluster, id, step, submit time and attempt its source has. What one dump
         leaves out is taken from another dump's row for the same id and start.
         """
-        job, step, cluster, submit, start, end = (
-            self._stack(n)[0] for n in ("job", "step", "cluster", "submit", "start", "end")
+        job = self._stack("job")[0]
+        is_repeated = (
+            np.bincount(job - job.min())[job - job.min()] > 1 if "job" in self.texts else np.ones(len(job), bool)
         )
-        size = len(job)
-        same_id = group_rows([job, step], size)[0]
+        rows = np.flatnonzero(is_repeated)
+        if not len(rows):
+            return np.arange(len(job), dtype=np.int32)
+        job, step, cluster, submit, start, end, attempt = (
+            self._stack(name)[0][rows] for name in ("job", "step", "cluster", "submit", "start", "end", ATTEMPT)
+        )
+        same_id = group_rows([job, step], len(rows))[0]
         cluster = np.where(cluster == NO_CODE, MISSING, cluster.astype(np.int64))
         cluster, submit = (_borrowed(column, same_id, start) for column in (cluster, submit))
         began = np.where(submit == MISSING, _borrowed(start, same_id, start), submit)
-        groups, first = group_rows([same_id, cluster, began, self._stack(ATTEMPT)[0]], size)
-        return np.sort(extreme_rows(groups, (end != MISSING).astype(np.int64), len(first), True))
+        groups, first = group_rows([same_id, cluster, began, attempt], len(rows))
+        counts = ~is_repeated
+        counts[rows[extreme_rows(groups, (end != MISSING).astype(np.int64), len(first), True)]] = True
+        return np.flatnonzero(counts).astype(np.int32)
 
 
 def _borrowed(column: Array, same_id: Array, start: Array) -> Array:
