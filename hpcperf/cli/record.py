@@ -1,6 +1,60 @@
+import os
+import resource
+import signal
+import sys
+from contextlib import suppress
+from typing import Any
+
 import click
+
+import hpcperf
+from hpcperf.cli.output import printable, prints, show
+
+_ON_OFF = click.Choice(["on", "off"], case_sensitive=False)
 
 
 @click.command()
-def record() -> None:
-    pass
+@click.argument("store")
+@click.argument("command", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
+@click.option("--run", metavar="NAME", help="The run's name.  [default: the program's]")
+@click.option("--sysfs", metavar="DIR", help="A folder that stands for /sys.")
+@click.option("--interval", metavar="TIME", default="100ms", show_default=True, help="The time between readings.")
+@click.option("--regions", type=_ON_OFF, default="on", show_default=True, help="Whether regions start switched on.")
+@click.option("--power", metavar="SOCKET", help="The power daemon's socket.  [default: $HPCPERF_POWER_SOCKET]")
+@click.option("--set", "metadata", metavar="KEY=VALUE", multiple=True, help="Metadata of the run.")
+@click.option("--switch", type=_ON_OFF, help="With no command: switch the regions of a run that is being recorded.")
+@click.option("--phase", metavar="NAME", help="Switch only the regions inside this phase.")
+@prints
+def record(
+    store: str, command: tuple[str, ...], regions: str, switch: str | None, phase: str | None, form: str, **options: Any
+) -> None:
+    """Run a command, and record its phases, its MPI calls, its counters and its nodes' meters.
+
+    The command's output, signals and exit status pass through. The report goes to standard error.
+    """
+    from hpcperf.api.record import run_recorded
+
+    if switch or phase:
+        on = None if switch is None else switch == "on"
+        show(hpcperf.record(store, command, run=options["run"], switch=on, phase=phase), form)
+        return
+    outcome = run_recorded(store, command, regions=regions == "on", **options)
+    with suppress(OSError):  # a closed pipe must not change the command's status
+        if form != "table" and (outcome.run or outcome.notes):
+            show(outcome.result(), form)
+        else:
+            stored = [f"stored the run {outcome.run!r} in {store}."] if outcome.run else []
+            for line in stored + outcome.notes:
+                click.echo(f"hpcperf: {printable(line)}", err=True)
+    if outcome.status < 0:
+        _die_of(-outcome.status)
+    sys.exit(outcome.status)
+
+
+def _die_of(number: int) -> None:
+    """End as the command did, so that a shell or a launcher sees the same."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(OSError):  # SIGKILL has no handler
+        signal.signal(number, signal.SIG_DFL)
+    os.kill(os.getpid(), number)
+    sys.exit(128 + number)

@@ -30,6 +30,8 @@ class Measurement(Struct, kw_only=True):
     time: Positive
     power: NotNegative | None = None  # of the whole meter, with `workers` CPUs busy
     energy: NotNegative | None = None
+    instructions: NotNegative | None = None  # these two are summed over the workers
+    cache_misses: NotNegative | None = None
 
 
 class IdlePower(Struct, kw_only=True):

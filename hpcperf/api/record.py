@@ -1,0 +1,186 @@
+"""Recording a command into a store."""
+
+import os
+import shlex
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from hpcperf.model.errors import HpcperfError
+from hpcperf.model.result import Result
+from hpcperf.runtime import spool
+
+if TYPE_CHECKING:
+    from hpcperf.api.functions import StorePath
+    from hpcperf.recorder.command import Recorder
+
+_SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.001, 3600.0
+
+
+class Outcome(NamedTuple):
+    status: int
+    elapsed: float
+    run: str | None  # None if this process stored nothing
+    notes: list[str]
+
+    def result(self) -> Result:
+        import pandas as pd
+
+        row = {"run": [self.run], "status": [self.status], "elapsed": [self.elapsed]}
+        return Result(pd.DataFrame(row), {"elapsed": "s"}, self.notes, keys=["run"])
+
+
+def record(
+    store: "StorePath",
+    command: str | Sequence[str | os.PathLike[str]] = (),
+    *,
+    run: str | None = None,
+    sysfs: str | os.PathLike[str] | None = None,
+    interval: str | float = 0.1,
+    regions: bool = True,
+    power: str | os.PathLike[str] | None = None,
+    set: str | Iterable[str] | Mapping[str, Any] = (),
+    switch: bool | None = None,
+    phase: str | None = None,
+) -> Result:
+    """Run a command, and store its annotations, its MPI calls and what its nodes can measure as a run.
+
+    Parameters
+    ----------
+    command
+        Its words, or a text that is split into words as a shell would. No shell is run.
+    run
+        The run's name, by default the program's. One that is taken gets a number.
+    sysfs
+        A folder that stands for /sys.
+    interval
+        The time between readings, in seconds or as text such as `50ms`.
+    regions
+        Whether regions are recorded from the start. Phases and MPI calls always are.
+    power
+        The socket of the nodes' power daemon, by default HPCPERF_POWER_SOCKET.
+    set
+        Metadata of the run, as `KEY=VALUE` or a mapping.
+    switch, phase
+        With no command: switch the regions of a run that is being recorded on or off, everywhere or in one phase.
+
+    Returns
+    -------
+    One row: the `run`, the command's exit `status` (minus the signal that ended it), and `elapsed`. If recording fails,
+    the command still runs, `run` is missing, and the notes say why.
+    """
+    if switch is not None or phase is not None:
+        if command or switch is None:
+            raise HpcperfError(
+                "--switch and --phase act on a run that is being recorded: give --switch, and no command."
+            )
+        return _switch(_root_of(store), run, switch, phase)
+    return run_recorded(store, command, run, sysfs, interval, regions, power, set).result()
+
+
+def _root_of(store: "StorePath") -> Path:
+    return Path(store).expanduser() if isinstance(store, str | os.PathLike) else store.path
+
+
+def run_recorded(
+    store: "StorePath", command: str | Sequence[str | os.PathLike[str]], run: str | None,
+    sysfs: str | os.PathLike[str] | None, interval: str | float, regions: bool, power: str | os.PathLike[str] | None,
+    metadata: str | Iterable[str] | Mapping[str, Any],
+) -> Outcome:  # fmt: skip
+    """`record`, without the loading of pandas, which a job's many tasks have no use for."""
+    from hpcperf.recorder import launch
+    from hpcperf.recorder.command import Recorder, describe
+
+    words = shlex.split(command) if isinstance(command, str) else [str(word) for word in command]
+    if not words:
+        raise HpcperfError("Give the command to record: hpcperf record STORE -- COMMAND...")
+    if run is not None and (not run.strip() or (run.startswith("(") and run.endswith(")"))):
+        raise HpcperfError(f"{run!r} cannot name a run: a name is neither empty nor in parentheses.")
+    socket = str(Path(power).absolute()) if power else spool.from_environment(spool.POWER_VARIABLES)
+    recording = describe(words, run, _seconds(interval), Path(sysfs or "/sys").expanduser(), socket)
+    given = _metadata(metadata)
+    recording.metadata |= given
+    notes = [] if Path(recording.sysfs).is_dir() else [f"{recording.sysfs} is no directory, so it has no sensors."]
+    recorder = None
+    try:
+        recorder = Recorder(_root_of(store), words, recording, regions)
+    except Exception as problem:
+        notes.append(f"Nothing was recorded: {str(problem).rstrip('.')}.")
+        spool.warn(f"{str(problem).rstrip('.')}. The command runs unrecorded.")
+    start = time.monotonic()
+    try:
+        status = launch.run_command(words, launch.environment(recorder.folder.path if recorder else None, socket))
+    except OSError as problem:
+        if recorder and recorder.finish():
+            recorder.discard()
+        status = launch.NOT_FOUND if isinstance(problem, FileNotFoundError) else launch.NOT_RUNNABLE
+        return Outcome(status, 0.0, None, [f"{words[0]} cannot be run: {problem.strerror}."])
+    outcome = Outcome(status, time.monotonic() - start, None, notes)
+    return _stored(store, recorder, run, given, outcome) if recorder else outcome
+
+
+def _seconds(interval: str | float) -> float:
+    from hpcperf.model.times import SECOND, parse_duration
+
+    try:
+        seconds = float(interval)
+    except ValueError:
+        seconds = parse_duration(interval) / SECOND
+    if not _SHORTEST_INTERVAL <= seconds <= _LONGEST_INTERVAL:
+        raise HpcperfError(f"--interval {interval}: give a time from 1ms to 1h.")
+    return seconds
+
+
+def _metadata(given: str | Iterable[str] | Mapping[str, Any]) -> dict[str, str]:
+    if isinstance(given, Mapping):
+        return {str(key): str(text) for key, text in given.items()}
+    pairs = [assignment.partition("=") for assignment in ([given] if isinstance(given, str) else given)]
+    if malformed := [key for key, equals, _ in pairs if not equals or not key.strip()]:
+        raise HpcperfError(f"--set {malformed[0]!r} is not of the form KEY=VALUE.")
+    return {key.strip(): text.strip() for key, _, text in pairs}
+
+
+def _stored(
+    store: "StorePath", recorder: "Recorder", wanted: str | None, metadata: dict[str, str], outcome: Outcome
+) -> Outcome:
+    from hpcperf.recorder.command import free_name
+    from hpcperf.recorder.folders import folders_of
+
+    root, folder, notes = _root_of(store), recorder.folder, outcome.notes
+    try:
+        if not recorder.finish():
+            return outcome._replace(notes=[])
+        from hpcperf.api.functions import ingest
+
+        name = free_name(root, recorder.recording.run, folder.path.name)
+        handle = ingest(store, folder.anchor, run=name, set=metadata)
+    except (Exception, KeyboardInterrupt) as problem:
+        remedy = (
+            f"To import what is left of it: hpcperf ingest {shlex.quote(str(root))} {shlex.quote(str(folder.path))}"
+        )
+        return outcome._replace(notes=[*notes, f"The recording was not imported: {problem}", remedy])
+    recorder.discard()
+    if wanted and name != wanted:
+        notes.append(f"The store has a run {wanted!r} already, so this one is {name!r}.")
+    parts = handle._catalog.run(name).parts
+    metrics = sorted({series.metric.name for part in parts for series in part.info.series})
+    notes.append(f"Recorded: {', '.join(metrics) or 'no readings'}.")
+    found = (note for part in parts for note in part.info.notes if note.level != "assumed" or not note.metric)
+    notes += dict.fromkeys(map(str, found))
+    if left := [str(other.path) for other in folders_of(root) if other.is_abandoned()]:
+        notes.append(f"Left by a `record` that was killed; import it with `hpcperf ingest`, or delete it: {left[0]}")
+    return outcome._replace(run=name)
+
+
+def _switch(root: Path, run: str | None, on: bool, phase: str | None) -> Result:
+    import pandas as pd
+
+    from hpcperf.recorder.folders import live_folder
+
+    if not (folder := live_folder(root, run)):
+        raise HpcperfError(f"{f'The run {run!r} is not' if run else 'No run is'} being recorded into {root}.")
+    folder.switch_regions(on, phase)
+    everywhere, phases = folder.regions()
+    where = "everywhere" if everywhere else f"in {', '.join(phases)}" if phases else "off"
+    return Result(pd.DataFrame({"run": [folder.recording().run], "regions": [where]}), keys=["run"])

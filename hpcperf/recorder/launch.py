@@ -1,0 +1,128 @@
+"""How a command is started: by which launcher, with what environment, and passing its signals on."""
+
+import hashlib
+import os
+import shutil
+import signal
+import subprocess
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from hpcperf.runtime import spool, startup
+from hpcperf.runtime.identity import ORIGIN_VARIABLE, launcher_rank, node_name
+from hpcperf.runtime.session import sampler_command
+
+NOT_FOUND, NOT_RUNNABLE = 127, 126
+_LAUNCHERS = ("srun", "mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun", "aprun")
+_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+#: The same for all tasks of one launch. The first that is set counts.
+_LAUNCH_IDS = (
+    ("PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports", "SLURM_JOB_ID"),
+    ("PALS_APID",),
+    ("SLURM_STEP_ID", "SLURM_JOB_ID", "SLURM_RESTART_COUNT"),
+)
+_FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+_FORWARDED = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
+
+
+class Task(NamedTuple):
+    """This `record` among those that a launcher has started together, as in `srun hpcperf record ...`."""
+
+    rank: int = 0
+    size: int = 1
+    launch: str = ""
+
+
+def own_task() -> Task:
+    size, rank = spool.from_environment(_SIZES), launcher_rank()
+    names = next((names for names in _LAUNCH_IDS if names[0] in os.environ), ())
+    if not size.isdecimal() or int(size) < 2 or rank is None or not names:
+        return Task()
+    launch = hashlib.sha256(repr([os.environ.get(name) for name in names]).encode()).hexdigest()[:16]
+    return Task(rank, int(size), launch)
+
+
+def launcher_of(command: Sequence[str]) -> str:
+    name = Path(command[0]).name
+    return name if name in _LAUNCHERS else ""
+
+
+def program_of(command: Sequence[str]) -> str:
+    """A name for the program: its script's, or else that of the first word that is no launcher's or interpreter's."""
+    words = command[1:] if launcher_of(command) else command
+    programs = [index for index, word in enumerate(words) if shutil.which(word)]
+    program, *arguments = words[programs[0] :] if programs else command
+    if Path(program).name.startswith(("python", "bash", "sh")):
+        program = next((word for word in arguments if word.endswith((".py", ".sh")) and " " not in word), program)
+    return spool.storable(Path(program).name.removesuffix(".py").removesuffix(".sh")).strip("() ") or "run"
+
+
+def environment(folder: Path | None, power_socket: str) -> dict[str, str]:
+    variables = {name: text for name, text in os.environ.items() if name not in spool.SPOOL_VARIABLES}
+    if power_socket:
+        variables |= dict.fromkeys(spool.POWER_VARIABLES, power_socket)
+    if folder:
+        variables |= dict.fromkeys(spool.SPOOL_VARIABLES, str(folder))
+        variables[ORIGIN_VARIABLE] = f"{os.uname().nodename}={node_name()}"
+        paths = [str(Path(startup.__file__).parent), os.environ.get("PYTHONPATH", "")]
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    return variables
+
+
+def start_samplers(command: Sequence[str], folder: Path) -> "subprocess.Popen[bytes] | None":
+    """In a Slurm allocation of several nodes, a step beside the command's, with one sampler on each."""
+    nodes = os.environ.get("SLURM_JOB_NUM_NODES", "")
+    if not launcher_of(command) or not nodes.isdecimal() or int(nodes) < 2:
+        return None
+    step = ["srun", "--overlap", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--cpus-per-task=1"]
+    quiet = subprocess.DEVNULL
+    try:
+        return subprocess.Popen(
+            [*step, "--mpi=none", "--job-name=hpcperf", *sampler_command(folder)],
+            stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True,
+        )  # fmt: skip
+    except OSError:
+        return None
+
+
+def run_command(command: Sequence[str], variables: dict[str, str]) -> int:
+    """Its exit status, or minus the signal that ended it. It inherits every stream, which launchers rely on."""
+    early: list[int] = []
+    children: list[subprocess.Popen[bytes]] = []
+
+    def forward(number: int, frame: object) -> None:
+        if not children:
+            early.append(number)
+        elif number not in _FROM_KEYBOARD or not _has_terminal():  # which has sent it to the command too
+            with suppress(ProcessLookupError):
+                os.kill(children[0].pid, number)
+
+    with _handling(forward):
+        children.append(subprocess.Popen(command, env=variables, close_fds=False))
+        for number in early:
+            children[0].send_signal(number)
+        return children[0].wait()
+
+
+@contextmanager
+def _handling(handler: "signal._HANDLER") -> Iterator[None]:
+    """A signal that is ignored, as under nohup, stays ignored for the command too."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [number for number in _FORWARDED if is_main and signal.getsignal(number) not in (signal.SIG_IGN, None)]
+    earlier = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, previous in earlier.items():
+            signal.signal(number, previous)
+
+
+def _has_terminal() -> bool:
+    try:
+        with Path("/dev/tty").open("rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

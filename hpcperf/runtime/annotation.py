@@ -1,0 +1,275 @@
+"""What a program calls to say what it is doing. Outside `hpcperf record`, and with no power daemon, it does nothing."""
+
+import functools
+import struct
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from time import time_ns
+from typing import Any, Self, TypeVar, cast
+
+from hpcperf.runtime import spool
+from hpcperf.runtime.spool import OPERATION_BITS, storable
+from hpcperf.runtime.state import FOLDER, IS_ACTIVE, local, process
+
+Item = TypeVar("Item")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OTHER = "(other)"
+_MOST_CACHED = 20_000
+_GENERATOR, _COROUTINE = 0x20, 0x80  # flags of a code object; inspect is slow to import
+_FLOAT, _WORD = struct.Struct("d"), struct.Struct("Q")
+
+
+def _decorated(function: Function, scope: Callable[[], AbstractContextManager[Any]]) -> Function:
+    """`function` inside a scope, which for a generator or a coroutine lasts until it is done."""
+    if not IS_ACTIVE:
+        return function
+
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        with scope():
+            return function(*args, **kwargs)
+
+    def generator(*args: Any, **kwargs: Any) -> Any:
+        with scope():
+            return (yield from function(*args, **kwargs))
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        with scope():
+            return await function(*args, **kwargs)
+
+    flags = getattr(getattr(function, "__code__", None), "co_flags", 0)
+    wrapper = generator if flags & _GENERATOR else coroutine if flags & _COROUTINE else plain
+    return cast(Function, functools.wraps(function)(wrapper))
+
+
+def frame_operand(name: str, is_phase: bool = False) -> int:
+    session = process.session()
+    return session.operand("frame", (name, is_phase), (_OTHER, is_phase)) if session else 0
+
+
+class Region:
+    """While regions are off, its methods are these. `with` binds both at once, so a switch never splits a pair."""
+
+    __slots__ = ("entering", "leaving", "name")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        pass
+
+    def __call__(self, function: Function) -> Function:
+        return _decorated(function, lambda: self)
+
+    def prepare(self) -> None:
+        process.thread()
+        operand = frame_operand(self.name)
+        self.leaving, self.entering = operand | spool.LEAVE, operand | spool.ENTER
+
+
+def _enter_region(self: Region) -> None:
+    try:
+        local.add((self.entering, time_ns()))
+    except AttributeError:  # the first use of the region, or by the thread
+        self.prepare()
+        local.add((self.entering, time_ns()))
+
+
+def _leave_region(self: Region, kind: object, error: object, traceback: object) -> None:
+    try:
+        local.add((self.leaving, time_ns()))
+    except AttributeError:  # a fork leaves what its parent entered
+        return
+
+
+_REGION_METHODS: dict[bool, tuple[Any, Any]] = {
+    False: (Region.__enter__, Region.__exit__),
+    True: (_enter_region, _leave_region),
+}
+_regions: dict[Any, Region] = {}
+
+
+def _switch_regions(is_on: bool) -> None:
+    Region.__enter__, Region.__exit__ = _REGION_METHODS[is_on]  # type: ignore[method-assign]
+
+
+def _forget_numbers() -> None:
+    for known in _regions.values():
+        if hasattr(known, "entering"):
+            del known.entering, known.leaving
+
+
+if FOLDER:
+    process.regions.apply = _switch_regions
+    process.on_fork.append(_forget_numbers)
+    _switch_regions(True)
+
+
+def region(name: str) -> Region:
+    """A part of the program, as a context manager or a decorator. Regions nest, and are cheap enough for inner loops."""
+    try:
+        return _regions[name]
+    except (KeyError, TypeError):
+        return _new_region(name)
+
+
+def _new_region(name: Any) -> Any:
+    if callable(name):  # as a decorator with no name
+        return region(getattr(name, "__qualname__", repr(name)))(name)
+    if type(name) is not str:
+        return region(storable(name))
+    if len(_regions) < _MOST_CACHED or name == _OTHER:
+        return _regions.setdefault(name, Region(storable(name)))
+    if session := process.session():
+        session.note_once("dropped", f"Past {_MOST_CACHED:,} regions in a process, further ones became {_OTHER}", name)
+    return region(_OTHER)
+
+
+class Phase:
+    __slots__ = ("name",)
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __enter__(self) -> None:
+        if IS_ACTIVE:
+            thread = process.thread()
+            thread.phases.append((self.name, thread.needs))
+            thread.tell_needs()
+            process.regions.count(self.name, 1)
+            thread.add((frame_operand(self.name, True) | spool.ENTER, thread.stamp()))
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if IS_ACTIVE and (thread := getattr(local, "thread", None)) and thread.phases:
+            thread.add((frame_operand(self.name, True) | spool.LEAVE, thread.stamp()))
+            process.regions.count(self.name, -1)
+            _, thread.needs = thread.phases.pop()
+            thread.tell_needs()
+
+    def __call__(self, function: Function) -> Function:
+        return _decorated(function, lambda: self)
+
+
+def phase(name: str) -> Phase:
+    """A stage of the program, as a context manager or a decorator. The counters are read at its edges."""
+    if callable(name):
+        return Phase(getattr(name, "__qualname__", repr(name)))(name)
+    return Phase(storable(name))
+
+
+def iterations(iterable: Iterable[Item], start: int = 0) -> Iterator[Item]:
+    """The items of a main loop, whose passes are numbered from `start`. Of nested loops, the outermost counts."""
+    if not isinstance(start, int) or not 0 <= start < 2**59:
+        raise ValueError(f"iterations(start={start!r}): iterations are numbered from a whole number, 0 or more.")
+    return _numbered(iter(iterable), start) if FOLDER else iter(iterable)
+
+
+def _numbered(items: Iterator[Item], start: int) -> Iterator[Item]:
+    thread = process.thread()
+    if thread.is_iterating:
+        yield from items
+        return
+    thread.is_iterating = True
+    try:
+        for number, item in enumerate(items, start + 1):  # 0 stands for none
+            thread.add((number << OPERATION_BITS | spool.ITERATION, time_ns()))
+            yield item
+    finally:
+        thread.is_iterating = False
+        thread.add((spool.ITERATION, time_ns()))
+
+
+class Setting:
+    """Takes effect as it is made. As a context manager or a decorator, it is undone at the end."""
+
+    def __init__(self, apply: Callable[[], Callable[[], None]]) -> None:
+        self._apply = apply
+        self._undo = [apply()] if IS_ACTIVE else []
+        self._is_fresh = True
+
+    def __enter__(self) -> Self:
+        if IS_ACTIVE and not self._is_fresh:
+            self._undo.append(self._apply())
+        self._is_fresh = False
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._undo:
+            self._undo.pop()()
+
+    def __call__(self, function: Function) -> Function:
+        self.__exit__()
+        return _decorated(function, lambda: Setting(self._apply))
+
+
+def _set_attributes(changes: dict[str, str | None]) -> Callable[[], None]:
+    thread = process.thread()
+    before = {key: thread.attributes.get(key) for key in changes}
+
+    def change(values: dict[str, str | None]) -> None:
+        merged = thread.attributes | values
+        thread.attributes = {key: text for key, text in merged.items() if text is not None}
+        if thread.session:
+            pairs = tuple(sorted(thread.attributes.items()))
+            operand = thread.session.operand("attributes", pairs, tuple((key, _OTHER) for key, _ in pairs))
+            thread.add((operand | spool.ATTRIBUTES, time_ns()))
+
+    change(changes)
+    return lambda: change(before)
+
+
+def context(**attributes: object) -> Setting:
+    """Give this thread attributes, which questions can group by, until they are set again. None removes one."""
+    return Setting(
+        lambda: _set_attributes({key: None if given is None else storable(given) for key, given in attributes.items()})
+    )
+
+
+def variable(name: str, array: Any = None) -> Setting:
+    """Make a variable the active one, and record where it lies, so that sampled addresses resolve to it."""
+    session = process.session() if FOLDER and array is not None else None
+    if session and (problem := session.variables.add(storable(name), array)):
+        session.note_once("dropped", problem, name)
+    return context(variable=name)
+
+
+def value(name: str | None = None, number: Any = None, /, **numbers: Any) -> None:
+    """Record a scientific value, with this thread's context: `value("residual", r)` or `value(residual=r, dt=dt)`."""
+    if not FOLDER:
+        return
+    thread = process.thread()
+    if session := thread.session:
+        for key, given in (numbers if name is None else {name: number, **numbers}).items():
+            try:
+                (bits,) = _WORD.unpack(_FLOAT.pack(float(given)))
+            except (OverflowError, TypeError, ValueError):
+                session.note_once("dropped", "Values that are no real number were left out", key)
+                continue
+            thread.add((session.operand("value", storable(key), _OTHER) | spool.VALUE, time_ns(), spool.PAYLOAD, bits))
+
+
+def needs(
+    *, cpu: str | None = None, memory: str | None = None, network: str | None = None, disk: str | None = None,
+    gpu: str | None = None,
+) -> Setting:  # fmt: skip
+    """Tell the power daemon what this thread needs until its phase ends: of each, "full", "low" or "unused"."""
+    from hpcperf.runtime.power import UNDECLARED, declared
+
+    levels = {"cpu": cpu, "memory": memory, "network": network, "disk": disk, "gpu": gpu}
+    declared(UNDECLARED, levels)  # a misspelt level is an error with or without a daemon
+
+    def apply() -> Callable[[], None]:
+        thread = process.thread()
+        before = thread.needs
+
+        def change(letters: str) -> None:
+            thread.needs = letters
+            thread.tell_needs()
+
+        change(declared(before, levels))
+        return lambda: change(before)
+
+    return Setting(apply)
