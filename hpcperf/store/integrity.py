@@ -12,8 +12,8 @@ from hpcperf.store.manifest import PartInfo
 from hpcperf.store.segments import SEGMENTS, Segment, is_store, read_manifest, segment_folders
 
 _FILES_PER_TASK = 256
-#: A source's name, and then a Zarr group or array with either a chunk's number and type, or None for its description.
-_File = tuple[str, Path, tuple[int, str] | None]
+#: A source's name, a Zarr group or array, and either `read_chunk`'s other arguments, or None for its description.
+_File = tuple[str, Path, tuple[int, str, bool] | None]
 
 
 def find_faults(root: Path) -> tuple[list[tuple[str, str]], list[str]]:
@@ -35,7 +35,8 @@ def find_faults(root: Path) -> tuple[list[tuple[str, str]], list[str]]:
                 files += _files_of(segment, part)
     batches = [files[start : start + _FILES_PER_TASK] for start in range(0, len(files), _FILES_PER_TASK)]
     found = [fault for batch in run_all("check", [partial(_faults, batch) for batch in batches]) for fault in batch]
-    faults += [(source, problem) for (source, _, _), problem in zip(files, found, strict=True) if problem]
+    # The chunks of a lost shard all name the same file.
+    faults += dict.fromkeys((source, problem) for (source, _, _), problem in zip(files, found, strict=True) if problem)
     whole = [not problem for (_, _, chunk), problem in zip(files, found, strict=True) if chunk]
     return faults, [f"{sum(whole):,} of {len(whole):,} chunks are whole."]
 
@@ -48,10 +49,14 @@ def _files_of(segment: Segment, part: PartInfo) -> list[_File]:
         for column in table.columns.values():
             array = folder / shape / column.array
             files.append((source, array, None))
-            files += [(source, array, (chunk, column.dtype)) for chunk in range(-(-table.rows // table.chunk_rows))]
+            chunks = range(-(-table.rows // table.chunk_rows))
+            files += [(source, array, (chunk, column.dtype, table.is_sharded)) for chunk in chunks]
             if column.is_text:
                 labels = array.with_name(f"{column.array}.labels")
-                files += [(source, labels, None), *((source, labels, (n, TEXT)) for n in range(column.label_chunks))]
+                files += [
+                    (source, labels, None),
+                    *((source, labels, (n, TEXT, False)) for n in range(column.label_chunks)),
+                ]
     return files
 
 
@@ -59,7 +64,7 @@ def _faults(files: list[_File]) -> list[str]:
     return [_fault(node, chunk) for _, node, chunk in files]
 
 
-def _fault(node: Path, chunk: tuple[int, str] | None) -> str:
+def _fault(node: Path, chunk: tuple[int, str, bool] | None) -> str:
     try:
         if chunk:
             read_chunk(node, *chunk)

@@ -52,6 +52,10 @@ class TableInfo(Struct):
     columns: dict[str, ColumnInfo]
     blocks: BlockIndex
 
+    @property
+    def is_sharded(self) -> bool:
+        return self.rows > self.chunk_rows
+
 
 class PartInfo(Struct, omit_defaults=True):
     name: str

@@ -60,7 +60,8 @@ class Table:
 
     def _stored(self, column: str, chunk: int) -> Array:
         info = self.columns[column]
-        return read_chunk(self.folder / info.array, chunk, info.dtype)[: self.rows - chunk * self.chunk_rows]
+        values = read_chunk(self.folder / info.array, chunk, info.dtype, sharded=self.chunk_count > 1)
+        return values[: self.rows - chunk * self.chunk_rows]
 
     def _warped_blocks(self, chunk: int) -> Iterator[tuple[int, slice, Warp]]:
         offset = chunk * self.chunk_rows

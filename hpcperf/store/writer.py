@@ -10,7 +10,7 @@ import numpy as np
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import MISSING, NONE, Columns, concatenate, take
 from hpcperf.parallel import Behind
-from hpcperf.store.chunks import describe_array, new_group, write_chunk, write_whole
+from hpcperf.store.chunks import ColumnWriter, describe_array, new_group, write_whole
 from hpcperf.store.manifest import BlockIndex, ColumnInfo, TableInfo
 
 
@@ -18,11 +18,12 @@ def write_table(folder: Path, batches: Iterable[tuple[int, Columns]]) -> TableIn
     """Write batches that have the same columns and come by track, each track in time order."""
     table = TableInfo(0, setting("chunk-rows"), {}, BlockIndex())
     pending: list[Columns] = []
-    behind = Behind()
+    behind, writers = Behind(), {}
     new_group(folder)
     for track, batch in batches:
         if not table.columns:
             table.columns = _create_columns(folder, batch)
+            writers = {name: ColumnWriter(folder / column.array) for name, column in table.columns.items()}
         done, rows = 0, len(next(iter(batch.values())))
         while done < rows:
             size = min(rows - done, table.chunk_rows - table.rows % table.chunk_rows)
@@ -30,16 +31,16 @@ def write_table(folder: Path, batches: Iterable[tuple[int, Columns]]) -> TableIn
             _index(table, track, pending[-1], size)
             done, table.rows = done + size, table.rows + size
             if table.rows % table.chunk_rows == 0:
-                behind.start(partial(_flush, folder, table, table.rows // table.chunk_rows - 1, pending))
+                behind.start(partial(_flush, writers, table.chunk_rows, pending))
                 pending = []
     behind.wait()
     table.chunk_rows = min(table.chunk_rows, table.rows)
     if pending:
-        _flush(folder, table, (table.rows - 1) // table.chunk_rows, pending)
+        _flush(writers, table.chunk_rows, pending)
     for name, column in table.columns.items():
-        describe_array(
-            folder / column.array, column.dtype, {"row": table.rows}, [table.chunk_rows], {"long_name": name}
-        )
+        writers[name].finish()
+        sizes, attributes = {"row": table.rows}, {"long_name": name}
+        describe_array(folder / column.array, column.dtype, sizes, [table.chunk_rows], attributes, table.is_sharded)
     return table
 
 
@@ -79,6 +80,6 @@ def _index(table: TableInfo, track: int, rows: Columns, size: int) -> None:
         blocks.last_iteration.append(max(greatest, blocks.last_iteration.pop()) if continues else greatest)
 
 
-def _flush(folder: Path, table: TableInfo, chunk: int, pending: list[Columns]) -> None:
+def _flush(writers: dict[str, ColumnWriter], chunk_rows: int, pending: list[Columns]) -> None:
     for name, values in concatenate(pending).items():
-        write_chunk(folder / table.columns[name].array, chunk, values, table.chunk_rows)
+        writers[name].add(values, chunk_rows)
