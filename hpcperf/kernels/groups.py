@@ -5,6 +5,8 @@ import numpy as np
 from hpcperf.kernels.compiler import compiled
 from hpcperf.model.shapes import Array
 
+_SMALL_TABLE = 4096
+
 
 @compiled
 def _slot(group: int, key: int, mask: int) -> int:
@@ -51,6 +53,27 @@ def refine(groups: Array, keys: Array) -> tuple[Array, Array]:
 
 
 @compiled
+def _refine_by_table(groups: Array, count: int, keys: Array) -> tuple[Array, Array]:
+    """`refine` with no hashing, where the keys span a range small enough for a table. Otherwise it gives no groups."""
+    least = greatest = np.int64(keys[0])
+    for row in range(len(keys)):
+        least, greatest = min(least, keys[row]), max(greatest, keys[row])
+    width = (greatest >> 1) - (least >> 1)  # halved, since the whole could overflow
+    if width >= (len(keys) + _SMALL_TABLE) // count:
+        return groups[:0], np.empty(0, np.int64)
+    width = greatest - least + 1
+    table = np.full(width * count, -1, np.int32)
+    refined, first, found = np.empty(len(keys), np.int32), np.empty(min(len(table), len(keys)), np.int64), 0
+    for row in range(len(keys)):
+        slot = np.uint64(groups[row] * width + (keys[row] - least))
+        if table[slot] < 0:
+            table[slot], first[found] = found, row
+            found += 1
+        refined[row] = table[slot]
+    return refined, first[:found].copy()
+
+
+@compiled
 def group_counts(groups: Array, size: int) -> Array:
     counts = np.zeros(size, np.int64)
     for group in groups:
@@ -91,10 +114,12 @@ def extreme_rows(groups: Array, values: Array, size: int, largest: bool) -> Arra
 def group_rows(keys: list[Array], rows: int) -> tuple[Array, Array]:
     """Group rows by integer or float keys. Gives each row's group, and each group's first row."""
     groups, first = np.zeros(rows, np.int32), np.zeros(min(rows, 1), np.int64)
-    for key in keys:
+    for key in keys if rows else ():
         if key.dtype.kind == "f":
             key = np.where(np.isnan(key), np.nan, key + 0.0).view(np.int64)  # one bit pattern for NaN and for 0
-        groups, first = refine(groups, np.ascontiguousarray(key, np.int32 if key.itemsize <= 4 else np.int64))
+        key = np.ascontiguousarray(key, np.int32 if key.itemsize <= 4 else np.int64)
+        tabled = _refine_by_table(groups, len(first), key)
+        groups, first = tabled if len(tabled[1]) else refine(groups, key)
     return groups, first
 
 

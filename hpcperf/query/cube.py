@@ -1,6 +1,6 @@
 """The cube: a run's time by rank, phase and time, and each metric by node and time, as pyramids of steps.
 
-A pyramid is built by the same scans that answer questions, so the two cannot disagree. Steps finer than its finest
+A pyramid is built by the same kernels that answer questions, so the two cannot disagree. Steps finer than its finest
 level, and data that has no pyramid, are computed from the raw shapes.
 """
 
@@ -29,10 +29,12 @@ from hpcperf.query.scope import Scope
 from hpcperf.query.signals import Signal
 from hpcperf.query.sources import signals_for
 from hpcperf.query.syntax import Call, Duration, Literal, Name, Node, Stamp, Test, conjunction
+from hpcperf.query.totals import CubeLayout, deserves_totals, summarise_run
 from hpcperf.query.vocabulary import find_measure
 from hpcperf.store.catalog import Catalog
 from hpcperf.store.derived import Level, Pyramid, derived_name, find_pyramid, write_pyramid
 from hpcperf.store.runs import Run, StoredPart
+from hpcperf.store.totals import has_totals, write_totals
 
 #: Each step divides the next, so that a level is an exact reduction of the one below.
 STEPS: list[int] = [10**power for power in range(3, 11)] + [
@@ -261,7 +263,8 @@ def ensure_cubes(catalog: Catalog, changed: list[StoredPart] | None = None) -> N
 
 def build_pyramid(grid: Grid, rows: int) -> None:
     """Store a grid's sum, count, minimum and maximum at every step from the finest that its size allows."""
-    if not all(grid.coordinates.values()) or find_pyramid(grid.catalog.root, grid.name):
+    lacks_totals = grid.run and deserves_totals(grid.run) and not has_totals(grid.catalog, grid.run)
+    if not all(grid.coordinates.values()) or (find_pyramid(grid.catalog.root, grid.name) and not lacks_totals):
         return
     step = grid.step_for(min(max(rows // _ROWS_PER_CELL, _FEWEST_CELLS), _MOST_CELLS))
     first, stop = grid.bins(step)
@@ -283,9 +286,25 @@ def build_pyramid(grid: Grid, rows: int) -> None:
 
 
 def _finest_of_run(grid: Grid, step: int, first: int, stop: int) -> tuple[dict[str, Array], str]:
-    """The count is of calls. The extremes are of the finest bins, so a burst stays visible at every level."""
-    (total, calls), unit = grid.scan([grid.call("sum"), grid.call("sum", "calls")], step, first, stop, serial=False)
-    return {"sum": total, "count": calls, "min": total, "max": total}, unit
+    """The count is of calls. The extremes are of the finest bins, so a burst stays visible at every level.
+
+    The same pass gives the run's totals, which are stored here.
+    """
+    run = grid.run
+    assert run is not None
+    ranks, phases = grid.coordinates["rank"], grid.coordinates["phase"]
+    layout = CubeLayout(
+        step,
+        grid.origin + first * step,
+        (len(ranks), len(phases), stop - first),
+        pd.Index(ranks).get_indexer(run.location_values["rank"]),
+        pd.Index(phases, object).get_indexer(run.context_values("phase")),
+    )
+    nanoseconds, calls, totals = summarise_run(run, layout, deserves_totals(run))
+    if totals:
+        write_totals(grid.catalog, run, totals)
+    total = nanoseconds / SECOND
+    return {"sum": total, "count": calls, "min": total, "max": total}, "s"
 
 
 def _finest_of_series(grid: Grid, step: int, first: int, stop: int) -> tuple[dict[str, Array], str]:

@@ -58,6 +58,17 @@ class Reduction:
         base, step = 0 if rows.on_wall_clock else rows.origin, self.step
         return lambda time: (time - base) // step, lambda index: base + index * step
 
+    def edges(self, rows: Rows, start: int, end: int, most: float) -> Array | None:
+        """The times between which WHERE and the bins tell nothing apart. None if over `most` bins lie in the range."""
+        bounds = self.bounds(rows.origin)
+        # A point that lies on a bound is on another side of `<=` than the points after it.
+        edges = np.union1d(bounds, bounds + 1) if rows.end is None else bounds
+        if not self.step:
+            return edges
+        bin_of, start_of = self._bins(rows)
+        first, last = bin_of(np.array([start, end])).tolist()
+        return None if last - first > most else np.union1d(edges, start_of(np.arange(first, last + 1)))
+
     def cut(self, rows: Rows) -> Rows:
         """Split spans at every bound and bin edge, so that each lies on one side of all of them."""
         if "time" not in self.names or rows.end is None or not rows.size:

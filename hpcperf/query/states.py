@@ -1,15 +1,20 @@
 """Scans of the step function: time, calls and counters by context, and the state in force at given times."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
 import numpy as np
 
+from hpcperf.kernels import folding
+from hpcperf.kernels.compiler import read_only
 from hpcperf.kernels.intervals import values_in_force
 from hpcperf.model.contexts import CONTEXT_KEYS, ROOT
 from hpcperf.model.shapes import MISSING, NONE, Array, Columns, as_floats, concatenate, is_missing
 from hpcperf.model.times import SECOND, Clock
+from hpcperf.query.conditions import TIME
 from hpcperf.query.reduction import Reduction
 from hpcperf.query.rows import Rows
 from hpcperf.query.scope import Scope
@@ -52,7 +57,7 @@ def state_ends(table: Table, first: int, last: int, time: Array) -> Array:
 def plan_states(
     scope: Scope, run: Run, entry: RunTable, reduction: Reduction, measure: str, factor: float = 1.0
 ) -> list[Work]:
-    table, counted = entry.table, _counted_contexts(run, reduction) if measure == DURATION else None
+    table, counted = entry.table, counted_contexts(run, reduction) if measure == DURATION else None
     keys = state_keys(run) & reduction.names
     return [
         Work(
@@ -63,10 +68,50 @@ def plan_states(
     ]
 
 
-def _counted_contexts(run: Run, reduction: Reduction) -> Array:
+def counted_contexts(run: Run, reduction: Reduction) -> Array:
     """Time counts inside a region, or where an attribute that the question names has a value."""
     named = reduction.names & (run.attributes - set(CONTEXT_KEYS) | ({"phase"} if run.marks_phases else set()))
     return np.asarray(np.any([run.context_values(key) != NONE for key in ("region", *named)], axis=0))
+
+
+def needs_only_sums(reduction: Reduction) -> bool:
+    """Whether states can be added up before WHERE is applied and the groups are formed."""
+    timed = (test for test in reduction.tests() if "time" in test.names())
+    return (
+        reduction.statistics <= {"span"}
+        and "duration" not in reduction.names
+        and all(test.subject == TIME and test.operator in ("<", "<=", ">", ">=") for test in timed)
+    )
+
+
+def folded(
+    reader: ChunkReader, run: Run, entry: RunTable, first: int, last: int, reduction: Reduction, of_calls: bool,
+    key: str | None = None, most_bins: float = math.inf,
+) -> Rows | None:  # fmt: skip
+    """The time or the calls of some blocks, in a row for each context and stretch of time that `reduction` tells apart.
+
+    None if the blocks cross more than `most_bins` bins.
+    """
+    table, blocks, absent = entry.table, slice(first, last + 1), np.empty(0, np.int64)
+    rows = Rows(0, {}, run, origin=run.start, on_wall_clock=table.clock == Clock.UTC, end=None if of_calls else absent)
+    starts, ends = table.first[blocks] - of_calls, table.end[blocks]
+    if (edges := reduction.edges(rows, int(starts.min()), int(ends.max()), most_bins)) is None:
+        return None
+    crossed = int(np.sum(np.searchsorted(edges, ends) - np.searchsorted(edges, starts)))
+    if crossed > most_bins:
+        return None
+    names = "time", "context", key, "call" if of_calls else None
+    time, *others = (read_only(reader.blocks(table, name, first, last) if name else absent) for name in names)
+    stops = table.stop[blocks] - table.start[first]
+    cells = folding.fold_states(time, *others, stops, ends, edges, len(entry.contexts), len(time) + crossed)
+    block, context, values, start, end, amount = cells.T.copy()
+    columns: dict[str, Column] = {
+        "time": start,
+        "location": entry.locations[table.track[blocks]][block],
+        "context": entry.contexts[context],
+    }
+    columns |= {key: values} if key else {}
+    return replace(rows, size=len(cells), columns=columns, value=amount, end=None if of_calls else end)
 
 
 def _scan(
@@ -74,6 +119,13 @@ def _scan(
     keys: set[str], counted: Array | None, reader: ChunkReader,
 ) -> Iterator[Rows]:  # fmt: skip
     table = entry.table
+    is_integer = all(table.columns[key].dtype == "int64" for key in keys & set(table.columns))
+    if measure in (DURATION, EXTENT, CALLS) and len(keys) <= 1 and is_integer and needs_only_sums(reduction):
+        size = int(table.stop[last] - table.start[first])
+        cells = folded(reader, run, entry, first, last, reduction, measure == CALLS, next(iter(keys), None), size)
+        if cells is not None:
+            yield cells if counted is None else cells.take(np.flatnonzero(counted[cells.ids("context")]))
+            return
     time = reader.blocks(table, "time", first, last)
     columns: dict[str, Column] = {name: reader.blocks(table, name, first, last) for name in keys}
     columns["context"] = context = entry.contexts[reader.blocks(table, "context", first, last)]

@@ -14,6 +14,7 @@ from hpcperf.query.scope import Scope
 from hpcperf.store.tables import ChunkReader
 
 T = TypeVar("T", covariant=True)
+R = TypeVar("R")
 
 _CHUNKS_PER_TASK = 4
 #: A piece costs about as much to start as this many rows cost to reduce.
@@ -63,6 +64,15 @@ def _scan_each(pieces: list[Piece[T]]) -> list[T]:
 def gather(name: str, pieces: list[Piece[T]]) -> list[T]:
     """What each piece gives, in order."""
     return [found for task in run_all(name, [partial(_scan_each, task) for task in _packed(pieces)]) for found in task]
+
+
+def reduce_pieces(name: str, pieces: list[Piece[R]], merge: Callable[[list[R]], R]) -> R:
+    """What the pieces give, merged in a fixed tree."""
+    return map_reduce(name, [partial(_scan_and_merge, task, merge) for task in _packed(pieces)], merge)
+
+
+def _scan_and_merge(pieces: list[Piece[R]], merge: Callable[[list[R]], R]) -> R:
+    return merge(_scan_each(pieces))
 
 
 def execute(scope: Scope, title: str, pieces: list[Work], reduction: Reduction) -> Partial:
