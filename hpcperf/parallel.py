@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import sys
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -146,7 +147,9 @@ def watching(watcher: Watcher) -> Iterator[None]:
 def _compute(graph: dict[Any, Any], keys: list[Any], serial: bool = False) -> list[Any]:
     if serial or _inside_task.get():  # a task that waited for other tasks could hold the thread that they need
         return list(dask.local.get_sync(graph, keys, callbacks=[]))
-    get: Any = dask.base.get_scheduler() or dask.threaded.get
+    # Dask looks for a client by importing `distributed`, which takes longer than a small question.
+    may_be_chosen = "distributed" in sys.modules or dask.config.get("scheduler", None)
+    get: Any = (may_be_chosen and dask.base.get_scheduler()) or dask.threaded.get
     watcher = _watcher.get()
     client = getattr(get, "__self__", None)
     if hasattr(client, "gather"):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hpcperf.kernels.compiler import compiled
+from hpcperf.kernels.compiler import compiled, in_place
 from hpcperf.model.shapes import MISSING, Array
 
 # Columns of a scanned line. A snapshot's values are the fields FIRST_VALUE to FIRST_VALUE + VALUES.
@@ -13,7 +13,7 @@ _SNAPSHOT = tuple(b"__rec=ctx")
 _NEWLINE, _RETURN, _BACKSLASH, _COMMA, _EQUALS, _R, _A, _D = b"\n\r\\,=rad"
 
 
-@compiled
+@in_place
 def scan_lines(data: Array, lines: Array, value_starts: Array, value_stops: Array) -> tuple[int, int]:
     """Scan whole lines. `lines` needs a row for each newline, and the others an entry for each equals sign.
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hpcperf.kernels.compiler import compiled
+from hpcperf.kernels.compiler import in_place
 from hpcperf.model.shapes import Array
 
 KEYS = ("ph", "name", "cat", "pid", "tid", "ts", "dur", "id", "args")
@@ -16,14 +16,14 @@ _PACKED_KEYS = tuple(int.from_bytes(key.encode(), "big") for key in KEYS)
 _QUOTE, _BACKSLASH, _COMMA, _COLON, _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_ARRAY, _CLOSE_ARRAY = b'"\\,:{}[]'
 
 
-@compiled
+@in_place
 def _skip_space(data: Array, at: int) -> int:
     while at < len(data) and data[at] <= 32:
         at += 1
     return at
 
 
-@compiled
+@in_place
 def _skip_string(data: Array, at: int) -> int:
     at += 1
     while at < len(data):
@@ -33,7 +33,7 @@ def _skip_string(data: Array, at: int) -> int:
     return NEEDS_MORE
 
 
-@compiled
+@in_place
 def skip_value(data: Array, at: int) -> int:
     """The position after the value that starts at `at`, or NEEDS_MORE."""
     if at >= len(data):
@@ -58,7 +58,7 @@ def skip_value(data: Array, at: int) -> int:
     return NEEDS_MORE
 
 
-@compiled
+@in_place
 def whole_elements(data: Array, at: int) -> tuple[int, bool]:
     """Within an array: the position after its last whole element, and whether its closing bracket stands there."""
     while True:
@@ -72,7 +72,7 @@ def whole_elements(data: Array, at: int) -> tuple[int, bool]:
         at = max(after, at + 1)
 
 
-@compiled
+@in_place
 def next_member(data: Array, at: int) -> tuple[int, int, int]:
     """Within an object: the next key's start and stop, and where its value starts.
 
@@ -95,7 +95,7 @@ def next_member(data: Array, at: int) -> tuple[int, int, int]:
     return (at + 1, after - 1, value) if data[colon] == _COLON else (INVALID, 0, colon)
 
 
-@compiled
+@in_place
 def scan_events(data: Array, at: int, starts: Array, stops: Array, args: Array) -> tuple[int, int, int, int]:
     """Scan the elements of an event array. A field that is absent is empty; a string's span leaves out its quotes.
 

@@ -23,6 +23,7 @@ MEMBER, VALUE_TYPE, VALUE = 3, 4, 5  # of a metric, one row for each member, or 
 OTHER, ENTER, LEAVE, SEND, RECEIVE, COLLECTIVE, METRIC, PARAMETER, SAMPLE, TASK_SWITCH, PAUSE = range(11)
 # The steps of a matched receive. A probe's REQUEST is its message's id; a posting's LENGTH is that id too.
 PROBE, MATCHED_POSTING, MATCHED_RECEIVE, POSTED_RECEIVE = range(11, 15)
+KINDS = 15
 NO_REQUEST = -(2**63)
 _END_OF_FILE, _TIMESTAMP = 2, 5
 _MEASUREMENT_OFF, _NO_MESSAGE = 2, -1

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hpcperf.kernels.compiler import compiled
+from hpcperf.kernels.compiler import compiled, in_place
 from hpcperf.model.shapes import MISSING, Array
 
 ENTER, LEAVE, MARK = 0, 1, 2
@@ -21,7 +21,7 @@ DEPTH, NOW, CONTEXTS, ROWS, EVENT, UNMATCHED, OVERLAPS, BACKWARDS, UNMATCHED_NAM
 REGISTERS = 11
 
 
-@compiled
+@in_place
 def find_slot(tree: Array, slots: Array, parent: int, frame: int) -> int:
     mask = len(slots) - 1
     slot = (parent * 1_000_003 + frame * 8191) & mask
@@ -39,7 +39,16 @@ def index_tree(tree: Array, contexts: int) -> Array:
     return slots
 
 
-@compiled
+@in_place
+def latest_time(events: Array) -> int:
+    latest = MISSING
+    for event in range(len(events)):
+        end = events[event, END]
+        latest = max(latest, events[event, TIME], MISSING if end == OPEN_ENDED else end)
+    return latest
+
+
+@in_place
 def _link(stack: Array, level: int, tree: Array, slots: Array, state: Array) -> None:
     """Derive an entry's context, iteration and earliest due end from the entry below it."""
     parent, frame = stack[level - 1, CONTEXT], stack[level, FRAME]
@@ -54,7 +63,7 @@ def _link(stack: Array, level: int, tree: Array, slots: Array, state: Array) -> 
     stack[level, FIRST_END] = min(stack[level - 1, FIRST_END], stack[level, END])
 
 
-@compiled
+@in_place
 def _emit(stack: Array, level: int, until: int, call: int, reading: int, rows: Array, state: Array) -> None:
     row = state[ROWS]
     rows[row, ROW_TIME], rows[row, ROW_CALL], rows[row, ROW_READING] = state[NOW], call, reading
@@ -62,7 +71,7 @@ def _emit(stack: Array, level: int, until: int, call: int, reading: int, rows: A
     state[ROWS], state[NOW] = row + 1, until
 
 
-@compiled
+@in_place
 def replay(
     events: Array, names: Array, keep_empty: bool, stack: Array, tree: Array, slots: Array, state: Array,
     rows: Array, placed: Array,
@@ -111,7 +120,8 @@ def replay(
                 state[OVERLAPS] += 1
             _emit(stack, level, time, time - stack[level, TIME], event, rows, state)
             for above in range(level, depth):
-                stack[above] = stack[above + 1]
+                for column in (TIME, FRAME, END, ITERATION):
+                    stack[above, column] = stack[above + 1, column]
                 _link(stack, above, tree, slots, state)
             state[DEPTH] = depth - 1
         if not expired:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from hpcperf.kernels.compiler import compiled
+from hpcperf.kernels.compiler import compiled, in_place
 from hpcperf.model.shapes import MISSING, Array
 
 _LARGEST = 2**63 - 1
 
 
-@compiled
+@in_place
 def parse_decimal(data: Array, start: int, stop: int) -> tuple[bool, int, int, float]:
     """Read a decimal as (mantissa + fraction) × 10^exponent; the fraction holds what a mantissa has no room for."""
     at, mantissa, exponent, digits, fraction, weight = start, 0, 0, 0, 0.0, 1.0
@@ -82,7 +82,7 @@ def parse_hexadecimal(data: Array, starts: Array, stops: Array) -> Array:
     return values
 
 
-@compiled
+@in_place
 def equals(data: Array, start: int, stop: int, other: int, other_stop: int) -> bool:
     if stop - start != other_stop - other:
         return False

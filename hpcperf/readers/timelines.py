@@ -82,9 +82,7 @@ class StackMachine:
     def feed(self, events: Array, keep_empty: bool = False) -> Array:
         """Replay a batch, and give the machine's context and the iteration just after each event."""
         state, placed = self._state, np.empty((len(events), 2), np.int64)
-        ends = events[:, stacks.END]
-        latest = max(events[:, stacks.TIME].max(initial=MISSING), ends[ends != OPEN_ENDED].max(initial=MISSING))
-        self.last_time = max(self.last_time, int(latest))
+        self.last_time = max(self.last_time, stacks.latest_time(events))
         state[stacks.EVENT] = 0
         while state[stacks.EVENT] < len(events):
             self._make_room()
@@ -174,7 +172,7 @@ class Timeline:
             for parent, frame in self._machine.tree[len(known) : self._machine.contexts].tolist():
                 known.append(self._part.tree.descend(known[parent], self._frames.chains[frame]))
             self._contexts = np.array(known, np.int32)
-        return np.asarray(self._contexts[contexts])
+        return self._contexts.take(contexts)
 
     def _add_states(self, rows: Array) -> None:
         if not len(rows):

@@ -6,8 +6,8 @@ from pathlib import Path
 from hpcperf.readers.options import Options
 from hpcperf.readers.source import Format, ReadTask, Source
 
-#: Locations are packed into tasks up to this many bytes of events, so that thousands of small ranks make few files.
-_TASK_BYTES = 16 << 20
+#: Locations are packed into tasks, so that thousands of ranks make few files. These are bytes of events.
+_SMALLEST_TASK, _LARGEST_TASK, _TASKS = 16 << 20, 256 << 20, 64
 
 
 def _members(anchor: Path) -> list[Path]:
@@ -22,9 +22,10 @@ def _plan(source: Source, options: Options) -> list[ReadTask]:
 
     archive = Archive(source)
     groups: list[list[int]] = []
-    size = _TASK_BYTES
+    total = sum(map(archive.event_bytes, archive.locations))
+    size = task_bytes = min(max(total // _TASKS, _SMALLEST_TASK), _LARGEST_TASK)
     for together in archive.location_groups():
-        if size >= _TASK_BYTES:
+        if size >= task_bytes:
             groups.append([])
             size = 0
         groups[-1] += together

@@ -1,12 +1,13 @@
 """Reads some locations of an archive into a part."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
 from hpcperf.kernels import otf2_callbacks as raw
 from hpcperf.kernels import stacks
 from hpcperf.kernels.groups import group_rows
+from hpcperf.kernels.otf2_steps import NO_REGION, as_events, split_rows
 from hpcperf.model.contexts import ROOT, Frame
 from hpcperf.model.notes import Level
 from hpcperf.model.shapes import MISSING, Array, take
@@ -18,11 +19,10 @@ from hpcperf.readers.otf2.messages import LocationMessages
 from hpcperf.readers.otf2.metrics import LocationMetrics
 from hpcperf.readers.part import Part
 from hpcperf.readers.source import Source
-from hpcperf.readers.timelines import Frames, Launches, Timeline, make_events
+from hpcperf.readers.timelines import Frames, Launches, Timeline
 
 #: Score-P writes the first on a launch and on its kernel, and numbers the calls of a dynamic region with "instance".
 _LINK_PARAMETERS, _ITERATION_PARAMETERS = {"callsite id"}, {"instance", "iteration"}
-_MAX_TRAILING_ROWS = 512
 _NOTES: dict[int, tuple[Level, str]] = {
     raw.OTHER: ("skipped", "Events that are no region, message or metric were not stored"),
     raw.PAUSE: ("assumed", "Measurement was switched off; that time went to the regions then open"),
@@ -46,31 +46,16 @@ def read_locations(archive: Archive, refs: list[int], part: Part) -> None:
                 if ref in streams[:1] and launches.share_links():
                     launches.expect(*_linked_work(part.source, archive, streams))
                 reader = _LocationReader(part, archive, ref, frames, launches)
-                for rows in _with_whole_events(events.batches(ref)):
+                for rows in events.batches(ref):
                     reader.read(rows)
                 reader.close()
-
-
-def _with_whole_events(batches: Iterator[Array]) -> Iterator[Array]:
-    """Parameters, and some writers' counters, follow their event, so a batch's last event waits for the next batch."""
-    held = np.empty((0, raw.WIDTH), np.int64)
-    for rows in batches:
-        rows = np.concatenate([held, rows]) if len(held) else rows
-        tail = max(len(rows) - _MAX_TRAILING_ROWS, 0)
-        events = np.flatnonzero(~np.isin(rows[tail:, raw.KIND], (raw.PARAMETER, raw.METRIC)))
-        cut = tail + events[-1] if len(events) else len(rows)
-        held = rows[cut:].copy()
-        if cut:
-            yield rows[:cut]
-    if len(held):
-        yield held
 
 
 def _linked_work(source: Source, archive: Archive, streams: list[int]) -> tuple[Array, Array]:
     """The link and the start of everything on some streams that has a link."""
     links, ticks = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     with open_events(source, archive, streams) as events:
-        for rows in (rows for ref in streams for rows in _with_whole_events(events.batches(ref))):
+        for rows in (rows for ref in streams for rows in events.batches(ref)):
             rows = rows[rows[:, raw.KIND] != raw.METRIC]
             found = _parameter(archive, rows, _LINK_PARAMETERS)
             links.append(found[found != MISSING])
@@ -100,6 +85,7 @@ class _LocationReader:
         self._part, self._archive, self._frames, self._launches = part, archive, frames, launches
         self._place, self._file = archive.locations[ref], f"{archive.folder.name}/{archive.event_file(ref).name}"
         self._metrics = LocationMetrics(part, archive, ref)
+        self._known: dict[int, int] = {}
         self._timeline: Timeline | None = None
         if not archive.is_recorder(ref):
             self._location = part.add_location(self._place)
@@ -107,37 +93,41 @@ class _LocationReader:
             self._messages = LocationMessages(part, archive, self._location)
 
     def read(self, rows: Array) -> None:
-        time, kind = self._archive.nanoseconds(rows[:, raw.TICKS]), rows[:, raw.KIND]
+        kind, ticks, regions, counts = split_rows(rows)
+        time = self._archive.nanoseconds(ticks)
         steps = np.flatnonzero(kind != raw.METRIC)
-        counters = self._metrics.take(rows, time, steps)
+        counters = self._metrics.take(rows, np.flatnonzero(kind == raw.METRIC), time, steps)
         if not self._timeline or not len(steps):
             return
         if len(steps) < len(rows):
-            rows, time, kind = rows[steps], time[steps], kind[steps]
-        enters, leaves = kind == raw.ENTER, kind == raw.LEAVE
-        regions = np.where(enters | leaves, rows[:, raw.REF], -1)
-        if (unwound := (enters | leaves) & (rows[:, raw.BY_CONTEXT] == 1)).any():
-            regions[unwound] = _translate(regions[unwound], lambda ref: self._defined("CallingContext", ref)["region"])
-        frame = _translate(regions, self._frame)
-        links, iteration = (
-            _parameter(self._archive, rows, names) for names in (_LINK_PARAMETERS, _ITERATION_PARAMETERS)
-        )
-        frame[leaves] = self._frames.names()[frame[leaves]]
+            rows, time, kind, regions = rows[steps], time[steps], kind[steps], regions[steps]
+        events = self._events(kind, time, regions)
+        links = np.full(len(rows) if self._place.kind == "stream" else 0, MISSING)
+        if counts[raw.PARAMETER]:
+            links = _parameter(self._archive, rows, _LINK_PARAMETERS)
+            events[:, stacks.ITERATION] = _parameter(self._archive, rows, _ITERATION_PARAMETERS)
         if self._place.kind == "stream":
-            frame, iteration = self._launches.inherit(links, time, frame, iteration)
-        operation = np.where(enters, stacks.ENTER, np.where(leaves, stacks.LEAVE, stacks.MARK))
-        placed = self._timeline.feed(make_events(time, operation, frame, iteration=iteration), counters)
+            inherited = self._launches.inherit(links, time, events[:, stacks.FRAME], events[:, stacks.ITERATION])
+            events[:, stacks.FRAME], events[:, stacks.ITERATION] = inherited
+        placed = self._timeline.feed(events, counters)
         if self._place.kind == "thread":
             self._launches.record(links, time, placed)
         placed["time"] = time
         if np.all(placed["iteration"] == MISSING):
             del placed["iteration"]
-        self._messages.add(rows, placed)
-        if len(samples := np.flatnonzero(kind == raw.SAMPLE)):
+        self._messages.add(rows, kind, placed)
+        if counts[raw.SAMPLE]:
+            samples = np.flatnonzero(kind == raw.SAMPLE)
             contexts = _translate(rows[samples, raw.REF], self._calling_context).astype(np.int32)
             self._part.add("samples", self._location, take(placed, samples) | {"context": contexts})
         for noted, (level, text) in _NOTES.items():
-            self._part.note(level, text, np.sum(kind == noted))
+            self._part.note(level, text, counts[noted])
+
+    def _events(self, kind: Array, time: Array, regions: Array) -> Array:
+        codes, first = group_rows([regions], len(regions))
+        frames = np.array([self._frame(region) for region in regions[first].tolist()], np.int64)
+        names = self._frames.names()[frames] if self._frames.chains else frames
+        return as_events(kind, time, codes, frames, names)
 
     def close(self) -> None:
         if self._timeline:
@@ -149,11 +139,15 @@ class _LocationReader:
             raise self._part.source.error(cause, self._file)
         return self._archive.defined[kind][ref]
 
-    def _frame(self, ref: int) -> int:
-        if ref < 0:
+    def _frame(self, region: int) -> int:
+        """`region` is as `split_rows` gives it."""
+        if region == NO_REGION:
             return 0
-        name, is_phase, activity = self._archive.region(self._defined("Region", ref))
-        return self._frames.add(self._part.region(name, phase=is_phase, activity=activity))
+        if region not in self._known:
+            ref = region if region >= 0 else self._defined("CallingContext", -2 - region)["region"]
+            name, is_phase, activity = self._archive.region(self._defined("Region", ref))
+            self._known[region] = self._frames.add(self._part.region(name, phase=is_phase, activity=activity))
+        return self._known[region]
 
     def _calling_context(self, ref: int) -> int:
         defined = self._archive.defined["CallingContext"]

@@ -4,6 +4,7 @@ import _otf2
 import numpy as np
 
 from hpcperf.kernels import otf2_callbacks as raw
+from hpcperf.kernels.groups import group_rows
 from hpcperf.model.shapes import MESSAGE_KINDS, MISSING, NO_CODE, Array, Columns, take
 from hpcperf.readers.otf2.archive import Archive
 from hpcperf.readers.part import Part
@@ -43,13 +44,15 @@ class LocationMessages:
         #: The envelopes of matched messages that are not yet received, by message id and by request id.
         self._probed, self._posted = _Envelopes(), _Envelopes()
 
-    def add(self, rows: Array, placed: Columns) -> None:
+    def add(self, rows: Array, kind: Array, placed: Columns) -> None:
         """Store the messages among a batch's events. `placed` holds each event's time, context and iteration."""
-        self._complete_matched_receives(rows)
-        messages = np.flatnonzero((rows[:, raw.KIND] >= raw.SEND) & (rows[:, raw.KIND] <= raw.COLLECTIVE))
+        if len(steps := np.flatnonzero(kind >= raw.PROBE)):
+            self._complete_matched_receives(rows, steps)
+            kind = rows[:, raw.KIND]
+        messages = np.flatnonzero((kind >= raw.SEND) & (kind <= raw.COLLECTIVE))
         if not len(messages):
             return
-        rows, columns, part = rows[messages], take(placed, messages), self._part
+        rows, columns, part = np.asfortranarray(rows.take(messages, axis=0)), take(placed, messages), self._part
         peers, collective = self._peers(rows), rows[:, raw.KIND] == raw.COLLECTIVE
         unknown = np.sum((peers == MISSING) & ~collective)
         part.note("dropped", "The peers of messages on undefined communicators are not known", unknown)
@@ -70,11 +73,8 @@ class LocationMessages:
         }
         part.add("messages", self._location, columns)
 
-    def _complete_matched_receives(self, rows: Array) -> None:
+    def _complete_matched_receives(self, rows: Array, steps: Array) -> None:
         """MPI_Mrecv's record has only a size. Make it a plain receive, with the envelope that its probe saw."""
-        steps = np.flatnonzero(rows[:, raw.KIND] >= raw.PROBE)
-        if not len(steps):
-            return
         kind, request, envelopes = rows[steps, raw.KIND], rows[steps, raw.REQUEST], rows[np.ix_(steps, _ENVELOPE)]
         probes, postings, posted = (kind == step for step in (raw.PROBE, raw.MATCHED_POSTING, raw.POSTED_RECEIVE))
         message = np.where(postings, rows[steps, raw.LENGTH], request)
@@ -88,10 +88,11 @@ class LocationMessages:
 
     def _peers(self, rows: Array) -> Array:
         peers, own_rank = np.full(len(rows), MISSING), self._part.locations[self._location].rank
-        for communicator in np.unique(rows[:, raw.COMMUNICATOR]).tolist():
+        communicators = rows[:, raw.COMMUNICATOR]
+        for communicator in communicators[group_rows([communicators], len(rows))[1]].tolist():
             if communicator not in self._communicators:
                 self._communicators[communicator] = self._archive.world_ranks(communicator, own_rank)
             ranks = self._communicators[communicator]
-            known = (rows[:, raw.COMMUNICATOR] == communicator) & (rows[:, raw.REF] < len(ranks))
-            peers[known] = ranks[rows[known, raw.REF]]
+            known = (communicators == communicator) & (rows[:, raw.REF] < len(ranks))
+            peers[known] = ranks[rows[:, raw.REF][known]]
         return peers

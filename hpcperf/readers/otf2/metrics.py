@@ -5,7 +5,7 @@ import numpy as np
 from msgspec import structs
 
 from hpcperf.kernels.groups import group_rows
-from hpcperf.kernels.otf2_callbacks import KIND, MEMBER, METRIC, REF, VALUE, VALUE_TYPE
+from hpcperf.kernels.otf2_callbacks import MEMBER, REF, VALUE, VALUE_TYPE
 from hpcperf.model.metrics import Kind
 from hpcperf.model.shapes import MISSING, Array, Columns, Location
 from hpcperf.readers.otf2.archive import Archive
@@ -31,9 +31,8 @@ class LocationMetrics:
         #: Each counter's last stamp and total.
         self._latest: dict[str, tuple[int, float]] = {}
 
-    def take(self, rows: Array, time: Array, steps: Array) -> Columns:
-        """Store a batch's sampled metrics, and give each counter's total as of the rows `steps`."""
-        found = np.flatnonzero(rows[:, KIND] == METRIC)
+    def take(self, rows: Array, found: Array, time: Array, steps: Array) -> Columns:
+        """Store the sampled metrics among the rows `found`, and give each counter's total as of the rows `steps`."""
         totals = {column: np.full(len(steps), value) for column, (_, value) in self._latest.items()}
         if not len(found):
             return totals
