@@ -1,5 +1,6 @@
 """Aggregates over what a run recorded in its states, samples, messages and profiles."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -17,9 +18,10 @@ from hpcperf.query.points import BEYOND_SENDS, ONE, ROW, plan_points, point_keys
 from hpcperf.query.reduction import Reduction
 from hpcperf.query.scope import UNIT_REMEDY, Scope
 from hpcperf.query.syntax import Call, Name, Node, Test, conjuncts
+from hpcperf.query.totals import plan_run
 from hpcperf.query.vocabulary import InTable, Measure, context_keys, run_keys
 from hpcperf.query.work import Work, execute
-from hpcperf.store.runs import LOCATION_KEYS, RunTable
+from hpcperf.store.runs import LOCATION_KEYS, Run, RunTable
 
 _SUMS = ("sum", "inclusive")
 
@@ -47,6 +49,7 @@ def aggregate_tables(
     if is_own and scan != states.DURATION and "phase" in reduction.names and not reduction.names & {"region", "path"}:
         scope.note("A phase's calls are those of every region in it. For the phase's own, name it as the region.")
     pieces: list[Work] = []
+    traced: dict[tuple[Run, str, float], list[RunTable]] = defaultdict(list)
     for found, entry in tables_in_scope(
         scope, measure, reduction, {"duration"} if scan != states.DURATION and is_own else set()
     ):
@@ -55,13 +58,15 @@ def aggregate_tables(
             pieces += plan_points(scope, found.run, entry, reduction, value, raw=is_time)
         elif found.column and found.metric:
             factor = conversion(found.metric.unit, answer_unit(found.metric.unit))[0]
-            pieces += states.plan_states(scope, found.run, entry, reduction, found.column, factor)
+            traced[found.run, found.column, factor].append(entry)
         elif is_time and entry.table.clock == Clock.ORDER:
             raise HpcperfError(
                 f"The stamps of {entry.part.source.name} have no unit, so they give no duration. {UNIT_REMEDY}"
             )
         else:
-            pieces += states.plan_states(scope, found.run, entry, reduction, scan)
+            traced[found.run, scan, 1.0].append(entry)
+    for (run, scanned, factor), entries in traced.items():
+        pieces += plan_run(scope, run, entries, reduction, scanned, factor)
     partial = execute(
         scope, f"{call} over {listing(sorted({entry.shape for entry in measure.tables}))}", pieces, reduction
     )
@@ -192,6 +197,7 @@ def _extent(scope: Scope, call: Call, measure: Measure, reduction: Reduction) ->
     per_run = replace(reduction, keys=(*reduction.keys, "run"), inclusive=call.function == "inclusive")
     per_run = replace(per_run, statistics=frozenset({"union" if is_union else "span"}))
     pieces: list[Work] = []
+    traced: dict[Run, list[RunTable]] = defaultdict(list)
     for found, entry in tables_in_scope(scope, measure, reduction, set()):
         if entry.table.clock == Clock.ORDER:
             raise HpcperfError(
@@ -202,11 +208,11 @@ def _extent(scope: Scope, call: Call, measure: Measure, reduction: Reduction) ->
                 f"The traces of run {found.run.name} are on different clocks. Anchor them with --start TIME --replace."
             )
         if found.shape == "states":
-            pieces += states.plan_states(
-                scope, found.run, entry, per_run, states.DURATION if by_context else states.EXTENT
-            )
+            traced[found.run].append(entry)
         elif entry.part.is_timed(found.shape):
             pieces += plan_points(scope, found.run, entry, per_run, None)
+    for run, entries in traced.items():
+        pieces += plan_run(scope, run, entries, per_run, states.DURATION if by_context else states.EXTENT)
     partial = execute(scope, f"{call}, as a {'union of spans' if is_union else 'first and last time'}", pieces, per_run)
     unit = "s" if measure.name == "elapsed" else MOMENT
     if not len(partial):
