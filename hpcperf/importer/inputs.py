@@ -3,6 +3,7 @@
 import glob
 import hashlib
 import os
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +14,8 @@ from typing import Any
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.shapes import natural_order
 from hpcperf.parallel import run_all
-from hpcperf.readers.formats import TABLE_FORMATS, TRACE_FORMATS, format_named, recognise, unrecognised
+from hpcperf.readers.formats import TABLE_FORMATS, TRACE_FORMATS, are_of_one_tool, format_named, recognise, unrecognised
+from hpcperf.readers.logs import LOG
 from hpcperf.readers.options import Options
 from hpcperf.readers.source import Format, Source
 from hpcperf.store.manifest import SourceInfo
@@ -21,7 +23,9 @@ from hpcperf.store.segments import is_store
 
 #: Inside a directory, other text is taken for a README or a log rather than for a table.
 _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq", ".xlsx"}
-_DATA_SUFFIXES = _TABLE_SUFFIXES | {".cali", ".otf2"}
+_DATA_SUFFIXES = _TABLE_SUFFIXES | {".cali", ".otf2", ".cubex", ".darshan"}
+#: Each of these is one of many, and a rank whose file came out empty or damaged must not go unnoticed.
+_OF_ONE_RANK = re.compile(r"profile(\.\d+){3}")
 _HASHED_BYTES = 32 << 20
 
 
@@ -81,6 +85,7 @@ def _identify(source: Source, forced: Format | None) -> tuple[Source, Format]:
     if forced and (source.path is None or source.head().strip()):
         # --format samples says what the tables hold; traces in the same import are still traces.
         is_other_kind = forced in TABLE_FORMATS and found in TRACE_FORMATS
+        is_other_kind |= bool(found and are_of_one_tool(found, forced))
         if source.path is None and forced not in TABLE_FORMATS:
             raise source.error(f"a frame is a table, and cannot be read as {forced.name}.")
         return source, found if found and is_other_kind else forced
@@ -100,11 +105,18 @@ def _search(folder: Path, forced: Format | None, notes: list[str]) -> list[tuple
                 continue
             source, suffixes = Source(str(path), path), {suffix.lower() for suffix in path.suffixes}
             entry = recognise(source)
-            if suffixes & _DATA_SUFFIXES or (entry and (forced or entry not in TABLE_FORMATS)):
+            if forced is LOG:
+                if source.head().strip() and b"\0" not in source.head()[:1024]:
+                    found.append(_identify(source, forced))
+                else:
+                    passed_over.append(path)
+            elif suffixes & _DATA_SUFFIXES or (entry and (forced or entry not in TABLE_FORMATS)):
                 found.append(_identify(source, forced))
                 members.update(found[-1][1].members(path))
             elif entry is None and ".json" in suffixes and not source.head().strip():
                 raise unrecognised(source)  # a rank whose trace came out empty must not go unnoticed
+            elif _OF_ONE_RANK.fullmatch(path.name):
+                raise source.error("it is named as a TAU profile, and does not start as one. Is it damaged?", "line 1")
             else:
                 passed_over.append(path)
     passed_over = [path for path in passed_over if path not in members]

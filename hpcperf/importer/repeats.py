@@ -21,6 +21,8 @@ from hpcperf.store.tables import ChunkReader
 _PLACING_OPTIONS = ("run", "node", "start")
 #: These say nothing about a sensor log or a job log that is on the wall clock.
 _OPTIONS_OF_RUNS = ("run", "phase", "set", "start")
+#: Tools give these names to the files of every run, so the directory's says more.
+_USUAL_STEMS = ("traces", "eztrace_log", "profile", "profile.0.0", "meta", "experiment")
 
 
 def drop_repeats(catalog: Catalog, inputs: list[Input], options: dict[str, Any], notes: list[str]) -> list[Input]:
@@ -88,7 +90,7 @@ def default_run_name(catalog: Catalog, manifest: Manifest) -> str:
     name = Path(os.path.commonpath(paths)).name if paths else ""
     if len(paths) == 1:
         stem = name.removesuffix(".gz").removesuffix(".bz2").removesuffix(".xz").rsplit(".", 1)[0]
-        name = paths[0].parent.name if stem in ("traces", "eztrace_log") else stem
+        name = paths[0].parent.name if stem in _USUAL_STEMS else stem
     name = name.strip("() ") or "run"
     candidates = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
     return next(candidate for candidate in candidates if candidate not in catalog.runs)

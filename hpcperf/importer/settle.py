@@ -1,45 +1,43 @@
 """What can be decided only once every part of an import is read: ranks, nodes, clocks and kinds."""
 
-import itertools
 from collections import Counter
 from collections.abc import Iterable
 
 from msgspec import structs
 
+from hpcperf.importer.ranks import assign_ranks
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.metrics import Kind
 from hpcperf.model.notes import Note
-from hpcperf.model.shapes import SeriesInfo, natural_order
+from hpcperf.model.shapes import SeriesInfo
 from hpcperf.model.times import SECOND, Clock, format_stamp, parse_stamp
 from hpcperf.readers.options import Options
 from hpcperf.store.manifest import Manifest, PartInfo
 from hpcperf.store.runs import Run
 
 
-def assign_ranks(manifest: Manifest, existing: Run | None) -> None:
-    """Give each process that states no rank the lowest free one, in the order of file names and process ids."""
-    places = [(part, place) for part in manifest.parts for place in part.locations]
-    taken = {place.rank for place in (existing.locations if existing else []) + [p for _, p in places]} - {None}
-    unranked = [(part, place) for part, place in places if place.rank is None and place.process]
-    tracing = [(part, place) for part, place in unranked if "contexts" in part.tables]
-    processes = sorted({(part.source, place.process) for part, place in tracing}, key=_process_order)
-    ranks = dict(zip(processes, (rank for rank in itertools.count() if rank not in taken), strict=False))
-    if ranks and len(ranks) + len(taken) > 1:
-        names = (f"rank {rank} is {manifest.sources[source].name}" for (source, _), rank in ranks.items())
-        text = "Processes that state no rank were numbered in the order of their files and process ids"
-        tracing[0][0].notes.append(Note("assumed", text, len(ranks), listing(names, 3)))
-    taken |= set(ranks.values())
-    for part, place in unranked:
-        if "contexts" not in part.tables and len(taken) > 1:
-            raise HpcperfError(
-                f"{manifest.sources[part.source].name}: it does not say which rank its rows are of, and the run has "
-                f"{len(taken)}. Add a rank column, or name it with --column 'NAME=rank'."
-            )
-        place.rank = ranks.get((part.source, place.process), next(iter(taken), 0))
+def join_run(manifest: Manifest, existing: Run | None) -> None:
+    """Put what another tool recorded on the ranks, and where possible on the clock, of the run's traces."""
+    assign_ranks(manifest, existing)
+    if "start" not in manifest.options:
+        _follow_monotonic_clock(manifest, [part.info for part in existing.parts] if existing else [])
 
 
-def _process_order(process: tuple[int, str]) -> tuple[object, ...]:
-    return process[0], natural_order(process[1])
+def _follow_monotonic_clock(manifest: Manifest, earlier: list[PartInfo]) -> None:
+    """A run that states when its node's monotonic clock read zero can place samples that have that clock's stamps."""
+    anchored = [part for part in earlier + manifest.parts if part.metadata.get("monotonic_origin", "").isdecimal()]
+    if not anchored:
+        return
+    origin, (start, end) = int(anchored[0].metadata["monotonic_origin"]), _extent(anchored)
+    for source in range(len(manifest.sources)):
+        parts = [part for part in manifest.parts if part.source == source]
+        first, last = _extent(parts)
+        are_samples = all(p.clock == Clock.RELATIVE and set(p.tables) <= {"samples", "contexts"} for p in parts)
+        if parts and are_samples and first + origin < end and last + origin > start:
+            for part in parts:
+                part.clock, part.shift = Clock.UTC, origin
+            text = "The samples' stamps were taken to be the node's monotonic clock, as with `perf record -k mono`"
+            parts[0].notes.append(Note("assumed", text))
 
 
 def assign_node(manifest: Manifest, node: str) -> None:
@@ -85,7 +83,9 @@ def anchor_clocks(manifest: Manifest, options: Options, existing: Run | None) ->
 
 
 def _extent(parts: Iterable[PartInfo]) -> tuple[int, int]:
-    blocks = [table.blocks for part in parts for table in part.tables.values() if table.blocks.first]
+    # A profile that has no timeline has the time 0 in every row.
+    tables = ((shape, table.blocks) for part in parts for shape, table in part.tables.items())
+    blocks = [index for shape, index in tables if index.first and (shape != "profiles" or index.last[-1])]
     return min((min(b.first) for b in blocks), default=0), max((max(b.last) for b in blocks), default=0)
 
 

@@ -60,6 +60,11 @@ QUANTITIES = (*_MEASURED, *COUNTED)
 _NOT_A_READING = re.compile(r"\b(limit|cap|threshold|setpoint|target|budget|tdp|range|crit|factor|ratio|rate)\b")
 
 
+def stand_in(key: str, column: str) -> str:
+    """The column that takes the place of another in questions that name a key, or that ask for `inclusive`."""
+    return f"{column} (inclusive)" if key == "inclusive" else f"{column} (by {key})"
+
+
 def words_of(name: str) -> str:
     """A name as lower-case words, split at punctuation and camel case."""
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name))).lower()

@@ -1,6 +1,7 @@
 """What a reader fills. One part is read, sorted and written by one task."""
 
 import re
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -104,6 +105,20 @@ class Part:
 
     def spool(self, shape: Shape, column: str) -> LabelSpool:
         return self.spools.setdefault((shape, column), LabelSpool(self.scratch))
+
+    def presume(self, *rules: str) -> None:
+        """Say what a format's columns are, as `--column` does. The user's own rules go before these."""
+        self._rules = [*map(ColumnRule.parse, rules), *self._rules]
+
+    def plain_file(self) -> Path:
+        """The source as an uncompressed file, for a library that opens it by name."""
+        assert self.source.path is not None
+        if not self.source.is_compressed():
+            return self.source.path
+        self.scratch.mkdir(exist_ok=True)
+        with self.source.open() as stream, (self.scratch / "plain").open("wb") as copy:
+            shutil.copyfileobj(stream, copy)
+        return self.scratch / "plain"
 
     def rule_for(self, header: str) -> ColumnRule | None:
         """The `--column` rule for a name: an exact one before a glob, and of those the last given."""

@@ -50,6 +50,10 @@ class Source:
             else:
                 yield raw
 
+    def is_compressed(self) -> bool:
+        with self.open() as stream:
+            return isinstance(getattr(stream, "raw", None), Decompressed)
+
     def head(self) -> bytes:
         with self.open() as stream:
             return stream.read(HEAD_BYTES)

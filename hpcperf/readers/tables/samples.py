@@ -1,5 +1,7 @@
 """A table of point events, each with its rank, values and labels."""
 
+import re
+
 import numpy as np
 import pandas as pd
 from msgspec import structs
@@ -7,7 +9,7 @@ from msgspec import structs
 from hpcperf.model.shapes import MISSING, Array, Columns, take
 from hpcperf.readers.part import Part
 from hpcperf.readers.tables import names
-from hpcperf.readers.tables.cells import is_placeholder
+from hpcperf.readers.tables.cells import Coded, is_placeholder
 from hpcperf.readers.tables.measures import Measure, ValueColumn, keep_named_rows, value_columns
 from hpcperf.readers.tables.roles import SAMPLE_ROLES, assign_roles, label_names, whole_numbers
 from hpcperf.readers.tables.rows import SKIPPED_BY_CLOCKS, RowReader, Rows
@@ -19,9 +21,12 @@ _IDENTIFIERS = ("address", "ip", "pid", "sourceline", "phase", "region", "variab
 _SPREAD_CELLS = 1 << 22
 
 
-def read(part: Part, table: Table) -> None:
-    part.is_trace = True
+def read(part: Part, table: Table, integer_keys: dict[int, str] | None = None) -> None:
+    """`integer_keys` names columns of numbers to group and filter by, which have too many values for labels."""
+    part.is_trace, integer_keys = True, integer_keys or {}
     roles = assign_roles(part, table, SAMPLE_ROLES)
+    roles.texts = [column for column in roles.texts if column not in integer_keys]
+    roles.numbers = {column: header for column, header in roles.numbers.items() if column not in integer_keys}
     metric = roles.columns.get("metric")
     if metric is not None and metric not in roles.rules and names.key_of(table.names[metric]) == "variable":
         # In samples, that is the program's variable and not the name of a metric.
@@ -51,6 +56,8 @@ def read(part: Part, table: Table) -> None:
         locations, measures, columns = locations[exist], measures[exist], {"time": times[exist]}
         if "iteration" in roles.columns:
             columns["iteration"] = reader.iterations(rows, roles.columns["iteration"])
+        for column, name in integer_keys.items():
+            columns[part.key_column(name)] = _as_integers(rows.coded(column))
         for column, name in labels.items():
             coded = rows.coded(column)
             used, codes = _in_order_of_use(coded.codes)
@@ -64,6 +71,13 @@ def read(part: Part, table: Table) -> None:
         else:
             part.add("samples", locations, columns)
     stored.finish()
+
+
+def _as_integers(coded: Coded) -> Array:
+    """Decimal, or hexadecimal with its prefix. An address of 64 bits wraps round."""
+    numbers = (re.fullmatch(r"(-?\d{1,20})|0[xX]([0-9a-fA-F]{1,16})", text) for text in coded.texts)
+    values = [(int(found[1]) if found[1] else int(found[2], 16)) if found else MISSING for found in numbers]
+    return np.asarray(np.array([value % 2**64 for value in values], np.uint64).view(np.int64)[coded.codes])
 
 
 def _in_order_of_use(codes: Array) -> tuple[list[int], Array]:

@@ -1,0 +1,189 @@
+"""Splits the lines of `perf script`, and folds each sample's frames into a tree."""
+
+import numpy as np
+
+from hpcperf.kernels.compiler import compiled, in_place
+from hpcperf.kernels.stacks import find_slot
+from hpcperf.model.shapes import Array
+
+BLANK, COMMENT, FRAME, SAMPLE, INDENTED, OTHER = range(6)
+#: The fields of a line. Each has a start and a stop, which are equal if the line lacks it.
+TASK, TIME, PERIOD, EVENT, ADDRESS, SOURCE, WEIGHT, SYMBOL, MODULE = range(9)
+FIELDS = 9
+#: Columns of a folded sample: its first line, its innermost frame's line or -1, its node in the tree, and its depth.
+LINE, LEAF, NODE, DEPTH = range(4)
+
+_SPACE, _TAB, _HASH, _DOT, _COLON, _OPEN, _CLOSE, _PLUS, _BAR, _X = b" \t#.:()+|x"
+#: perf pads a period to the first of these widths, and addresses and weights to the second.
+_PERIOD_WIDTH, _NUMBER_WIDTH = 10, 16
+
+
+@in_place
+def _skip_spaces(data: Array, at: int, stop: int) -> int:
+    while at < stop and data[at] <= _SPACE:
+        at += 1
+    return at
+
+
+@in_place
+def _skip_word(data: Array, at: int, stop: int) -> int:
+    while at < stop and data[at] > _SPACE:
+        at += 1
+    return at
+
+
+@in_place
+def _skip_digits(data: Array, at: int, stop: int) -> int:
+    while at < stop and 48 <= data[at] <= 57:
+        at += 1
+    return at
+
+
+@in_place
+def _is_hexadecimal(byte: int) -> bool:
+    return 48 <= byte <= 57 or 97 <= byte <= 102
+
+
+@in_place
+def _end_of_number(data: Array, at: int, stop: int) -> int:
+    """The end of the hexadecimal word at `at`, or `at` itself if the word is something else."""
+    end = at
+    while end < stop and _is_hexadecimal(data[end]):
+        end += 1
+    return end if end == stop or data[end] <= _SPACE else at
+
+
+@in_place
+def _set(fields: Array, field: int, start: int, stop: int) -> None:
+    fields[0, field], fields[1, field] = start, stop
+
+
+@in_place
+def _split_symbol(data: Array, start: int, stop: int, fields: Array) -> None:
+    """`symbol+0x1f (module)`, in which both can hold brackets, and all but the symbol is optional."""
+    start = _skip_spaces(data, start, stop)
+    if stop > start and data[stop - 1] == _CLOSE:
+        at, depth = stop - 1, 1
+        while at > start and depth:
+            at -= 1
+            depth += int(data[at] == _CLOSE) - int(data[at] == _OPEN)
+        if not depth and (at == start or data[at - 1] == _SPACE):
+            _set(fields, MODULE, at + 1, stop - 1)
+            stop = max(at - 1, start)
+    at = stop
+    while at > start and _is_hexadecimal(data[at - 1]):
+        at -= 1
+    has_offset = at - 3 >= start and data[at - 1] == _X and data[at - 3] == _PLUS
+    _set(fields, SYMBOL, start, at - 3 if has_offset else stop)
+
+
+@in_place
+def _split_rest(data: Array, at: int, stop: int, fields: Array) -> None:
+    """Padded numbers, each with some text: the data address, its source and weight, and last the instruction."""
+    count, number, number_end, is_after_source = 0, at, at, False
+    while True:
+        word = _skip_spaces(data, at, stop)
+        end = _end_of_number(data, word, stop)
+        is_number = end > word and (end - at >= _NUMBER_WIDTH or (not count and data[stop - 1] == _CLOSE))
+        if count and (is_number or word == stop):
+            bars = 0
+            for index in range(number_end, at):
+                bars += int(data[index] == _BAR)
+            if bars >= 3:
+                _set(fields, SOURCE, number_end, at)
+                is_after_source = True
+            elif count == 1:
+                _set(fields, ADDRESS, number, number_end)
+            elif at == number_end and (is_after_source or count == 2):
+                _set(fields, WEIGHT, number, number_end)
+            is_after_source = bars >= 3
+            if bars < 3 and at > number_end:
+                _set(fields, MODULE, 0, 0)
+                _split_symbol(data, number_end, at, fields)
+                # The line does not tell an instruction from a data address that has a symbol, if it has only one.
+                fields[2, SYMBOL] = count
+        if word == stop:
+            return
+        if is_number:
+            count, number, number_end = count + 1, word, end
+        at = _skip_word(data, word, stop)
+
+
+@in_place
+def _split_sample(data: Array, start: int, stop: int, fields: Array) -> bool:
+    """A sample's line is told by its stamp, a word such as `12.000345:`."""
+    at = start
+    while at < stop:
+        word = _skip_spaces(data, at, stop)
+        at = _skip_word(data, word, stop)
+        point = _skip_digits(data, word, at)
+        is_punctuated = word < point < at - 2 and data[point] == _DOT and data[at - 1] == _COLON
+        if is_punctuated and _skip_digits(data, point + 1, at) == at - 1:
+            _set(fields, TASK, start, word)
+            _set(fields, TIME, word, at - 1)
+            break
+    else:
+        return False
+    word = _skip_spaces(data, at, stop)
+    end = _skip_word(data, word, stop)
+    following = _skip_word(data, _skip_spaces(data, end, stop), stop)
+    if word < end == _skip_digits(data, word, end) and (end - at <= _PERIOD_WIDTH + 1 or data[following - 1] == _COLON):
+        _set(fields, PERIOD, word, end)
+        at, word, end = end, _skip_spaces(data, end, stop), following
+    if end > word and (data[end - 1] == _COLON or _end_of_number(data, word, stop) == word):
+        _set(fields, EVENT, word, end - int(data[end - 1] == _COLON))
+        at = end
+    _split_rest(data, at, stop, fields)
+    return True
+
+
+@compiled
+def split_lines(data: Array, edges: Array) -> tuple[Array, Array]:
+    """Each line's kind, and by line and field the start, the stop, and for a symbol which number it follows."""
+    kinds = np.empty(len(edges) - 1, np.int8)
+    fields = np.zeros((len(kinds), 3, FIELDS), np.int32)
+    for line in range(len(kinds)):
+        start, stop = int(edges[line]), int(edges[line + 1])
+        while stop > start and data[stop - 1] <= _SPACE:
+            stop -= 1
+        word = _skip_spaces(data, start, stop)
+        end = _end_of_number(data, word, stop)
+        if start == stop or data[start] == _HASH:
+            kinds[line] = BLANK if start == stop else COMMENT
+        elif not (data[start] == _TAB and end > word) and _split_sample(data, start, stop, fields[line]):
+            kinds[line] = SAMPLE
+        elif word > start and end > word:
+            kinds[line] = FRAME
+            _split_symbol(data, end, stop, fields[line])
+        else:
+            kinds[line] = INDENTED if word > start else OTHER
+            _set(fields[line], TASK, start, stop)
+    return kinds, fields
+
+
+@in_place
+def fold(
+    lines: Array, kinds: Array, symbols: Array, tree: Array, slots: Array, nodes: int, samples: Array
+) -> tuple[int, int]:
+    """Fill a row of `samples` for each sample, and give their number and the tree's new size.
+
+    `lines` are indexes into `kinds` and `symbols`. Frames come innermost first, so the lines are read backwards, and
+    the rows are too. A sample with no frames has its own symbol, unless that is -1. `tree` needs a free row a line.
+    """
+    count, node, depth, leaf = 0, 0, 0, -1
+    for position in range(len(lines) - 1, -1, -1):
+        line = lines[position]
+        kind = kinds[line]
+        if kind == FRAME or (kind == SAMPLE and not depth and symbols[line] >= 0):
+            slot = find_slot(tree, slots, node, symbols[line])
+            if not slots[slot]:
+                slots[slot], tree[nodes, 0], tree[nodes, 1] = nodes, node, symbols[line]
+                nodes += 1
+            node, depth, leaf = slots[slot], depth + 1, line
+        if kind == SAMPLE:
+            samples[count, LINE], samples[count, LEAF] = position, leaf
+            samples[count, NODE], samples[count, DEPTH] = node, depth
+            count += 1
+        if kind != FRAME and kind != INDENTED:
+            node, depth, leaf = 0, 0, -1
+    return count, nodes

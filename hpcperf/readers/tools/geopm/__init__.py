@@ -1,0 +1,1 @@
+"""GEOPM's reports and traces."""

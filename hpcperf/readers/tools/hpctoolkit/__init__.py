@@ -1,0 +1,1 @@
+"""HPCToolkit's databases."""

@@ -1,0 +1,270 @@
+"""`perf script`: a sample for each event, with its call stack, period and data address."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from hpcperf.kernels import perf_lines as scan
+from hpcperf.kernels.stacks import MAX_DEPTH, NESTS_TOO_DEEP, index_tree
+from hpcperf.kernels.text import distinct_fields, parse_hexadecimal, parse_scaled
+from hpcperf.model.contexts import ROOT, Frame
+from hpcperf.model.metrics import Kind
+from hpcperf.model.shapes import MISSING, Array, Columns, Location, take
+from hpcperf.model.times import EARLIEST_UNIX_TIME, Clock
+from hpcperf.readers.part import Part
+from hpcperf.readers.profiles import Totals
+from hpcperf.readers.source import ReadTask, Source
+from hpcperf.readers.tools.perf.capture import Capture
+
+#: Events past this many in a piece of the file have no column of their own; `period` holds them all.
+_MOST_EVENT_COLUMNS = 32
+_TASK = re.compile(
+    r"(?P<command>.*?)(?:(?:^| +)(?:(?P<pid>-?\d{1,9})/)?(?P<tid>-?\d{1,9}))?(?:(?:^| +)\[(?P<cpu>-?\d{1,9})\])?"
+    r"(?: +[KUHGgMESp]+)?(?: +\d{4}-\d\d-\d\d [\d:.]+)?"
+)
+_UNSTAMPED = re.compile(r"(?P<task>.*?)(?: +(?P<event>\S+):)?")
+_LEVEL = re.compile(r"\|LVL ([^|]*)|^([^|]*)\|SNP")
+_SEVERAL_EVENTS = "The file holds several events, which `samples` and `period` add up; GROUP BY event parts them"
+_IDLE = "Samples of the idle task are included; WHERE command != 'swapper' leaves them out"
+
+
+def plan(source: Source) -> list[ReadTask]:
+    capture = Capture.of(source)
+    return [partial(_read, capture, start, stop) for start, stop in capture.pieces(source)]
+
+
+def _read(capture: Capture, start: int, stop: int | None, part: Part) -> None:
+    part.is_trace, part.metadata = True, dict(capture.metadata)
+    samples = _Samples(part, capture)
+    with part.source.open() as stream:
+        for offset, data in capture.blocks(part.source, stream, start, stop):
+            samples.add(_Block(offset, data))
+    samples.finish()
+
+
+class _Block:
+    """Most lines are frames that recur, so only the distinct lines are split."""
+
+    def __init__(self, offset: int, data: memoryview) -> None:
+        self.offset = offset
+        self.edges = np.append(0, np.flatnonzero(np.frombuffer(data, np.uint8) == 10) + 1).astype(np.int32)
+        texts = pa.Array.from_buffers(pa.binary(), len(self.edges) - 1, [None, *map(pa.py_buffer, (self.edges, data))])
+        encoded = texts.dictionary_encode()
+        _, edges, letters = encoded.dictionary.buffers()
+        self.data, self.lines = np.frombuffer(letters, np.uint8), encoded.indices.to_numpy()
+        self.kinds, self.fields = scan.split_lines(
+            self.data, np.frombuffer(edges, np.int32, len(encoded.dictionary) + 1)
+        )
+
+    def spans(self, lines: Array, field: int) -> tuple[Array, Array]:
+        return self.fields[lines, 0, field].astype(np.int64), self.fields[lines, 1, field].astype(np.int64)
+
+    def texts(self, lines: Array, field: int) -> tuple[Array, list[bytes]]:
+        return distinct_fields(self.data, *self.spans(lines, field))[:2]
+
+    def numbers(self, lines: Array, field: int, decimals: int = 0) -> Array:
+        return parse_scaled(self.data, *self.spans(lines, field), decimals)[0]
+
+    def place(self, position: int) -> str:
+        return f"byte {self.offset + int(self.edges[position]):,}"
+
+
+def _text(raw: bytes) -> str:
+    return raw.decode("utf-8", "replace").strip()
+
+
+class _Stacks:
+    """The tree that the kernel grows, kept in step with the part's."""
+
+    def __init__(self, part: Part) -> None:
+        self._part = part
+        self._symbols: dict[bytes, int] = {}
+        self._frames: list[Frame] = []
+        self._tree, self._nodes = np.zeros((1, 2), np.int64), 1
+        self._slots = index_tree(self._tree, 1)
+        self._contexts = np.array([ROOT], np.int32)
+
+    def _symbol(self, raw: bytes) -> int:
+        if raw not in self._symbols:
+            self._symbols[raw] = len(self._frames)
+            self._frames.append(self._part.region(_text(raw) or "[unknown]"))
+        return self._symbols[raw]
+
+    def fold(self, block: _Block, has_symbol: Array) -> tuple[Array, Array]:
+        """The block's samples as the kernel's rows, in order, and their contexts."""
+        named = np.flatnonzero(has_symbol)
+        codes, texts = block.texts(named, scan.SYMBOL)
+        symbols = np.full(len(block.kinds), -1)
+        known = self._symbols
+        symbols[named] = np.array([known[raw] if raw in known else self._symbol(raw) for raw in texts], np.int64)[codes]
+        if (needed := self._nodes + len(block.lines)) > len(self._tree):
+            self._tree = np.resize(self._tree, (1 << needed.bit_length(), 2))
+            self._slots = index_tree(self._tree, self._nodes)
+        rows = np.empty((len(block.lines), 4), np.int64)
+        count, self._nodes = scan.fold(block.lines, block.kinds, symbols, self._tree, self._slots, self._nodes, rows)
+        rows = rows[:count][::-1]
+        if (too_deep := rows[:, scan.DEPTH] > MAX_DEPTH).any():
+            raise self._part.source.error(NESTS_TOO_DEEP, block.place(rows[too_deep][0, scan.LINE]))
+        if len(self._contexts) < self._nodes:
+            contexts, child = self._contexts.tolist(), self._part.tree.child
+            for parent, symbol in self._tree[len(contexts) : self._nodes].tolist():
+                contexts.append(child(contexts[parent], self._frames[symbol]))
+            self._contexts = np.array(contexts, np.int32)
+        return rows, self._contexts[rows[:, scan.NODE]]
+
+
+class _Samples:
+    def __init__(self, part: Part, capture: Capture) -> None:
+        self._part, self._capture = part, capture
+        self._stacks, self._totals = _Stacks(part), Totals(part, "samples")
+        self._locations: dict[tuple[str, str], int] = {}
+        self._tasks: dict[bytes, tuple[int, int, str, str]] = {}
+        self._events: dict[str, None] = {}
+        self._good, self._bad, self._first_bad, self._earliest = 0, 0, "", MISSING
+
+    def add(self, block: _Block) -> None:
+        if not self._capture.has_stamps:
+            block.kinds[block.kinds == scan.OTHER] = scan.SAMPLE
+        self._count_bad_lines(block)
+        # Where the stack follows, a symbol on the sample's own line is that of its data address.
+        follows = block.fields[:, 2, scan.SYMBOL]
+        is_located = (block.kinds == scan.SAMPLE) & (follows > int(self._capture.has_stacks))
+        rows, contexts = self._stacks.fold(block, (block.kinds == scan.FRAME) | is_located)
+        lines = block.lines[rows[:, scan.LINE]]
+        if not len(lines):
+            return
+        time = (
+            block.numbers(lines, scan.TIME, 9)
+            if self._capture.has_stamps
+            else block.offset + block.edges[rows[:, scan.LINE]].astype(np.int64)
+        )
+        codes, texts = block.texts(lines, scan.TASK)
+        locations, cpus, commands, stated = zip(*map(self._task, texts), strict=True)
+        event_codes, events = block.texts(lines, scan.EVENT)
+        event_codes, names = (
+            (event_codes, list(map(_text, events))) if self._capture.has_stamps else (codes, list(stated))
+        )
+        columns = {"time": time, "context": contexts} | self._part.label_column("samples", "command", commands, codes)
+        if max(cpus) >= 0:
+            columns["cpu"] = np.array(cpus)[codes]
+        is_record = np.array([name.startswith("PERF_RECORD_") for name in names])
+        columns |= self._periods(
+            block, lines, event_codes, [None if n.startswith("PERF_RECORD_") else n for n in names]
+        )
+        columns |= self._data(block, lines, is_located[lines] & (follows[lines] == 1))
+        leaves = rows[:, scan.LEAF]
+        columns |= self._label(block, np.maximum(leaves, 0), scan.MODULE, "module", _text, leaves >= 0)
+        lost = np.array(["LOST" in name for name in names]) & is_record
+        self._part.note("dropped", "perf reports that it lost samples", np.sum(lost[event_codes]))
+        kept = ~is_record[event_codes] & (time != MISSING)
+        self._good += int(kept.sum())
+        if kept.any() and self._earliest == MISSING:
+            self._earliest = int(time[kept][0])
+        rows_kept = slice(None) if kept.all() else kept
+        self._part.add("samples", np.array(locations, np.int32)[codes][rows_kept], take(columns, rows_kept))
+
+    def _count_bad_lines(self, block: _Block) -> None:
+        if (block.kinds == scan.OTHER).any():
+            bad = np.flatnonzero(block.kinds[block.lines] == scan.OTHER)
+            self._bad, self._first_bad = self._bad + len(bad), self._first_bad or block.place(bad[0])
+        if not block.data.all():
+            raise self._part.source.error("the text holds zero bytes, so it is damaged.", f"after {block.place(0)}")
+
+    def _task(self, raw: bytes) -> tuple[int, int, str, str]:
+        """The location, CPU and command that a line starts with; and the event, in a line that has no stamp."""
+        if raw not in self._tasks:
+            text, event = _text(raw[:256]), ""
+            if not self._capture.has_stamps and (whole := _UNSTAMPED.fullmatch(text)):
+                text, event = whole["task"], whole["event"] or ""
+            task = _TASK.fullmatch(text)
+            assert task
+            key = task["pid"] or "?", task["tid"] or ""
+            if key not in self._locations:
+                self._locations[key] = self._part.add_location(
+                    Location(None, key[1], node=self._capture.node, process=key[0])
+                )
+            cpu = int(task["cpu"] or -1)
+            self._tasks[raw] = self._locations[key], cpu if cpu >= 0 else MISSING, task["command"], event
+        return self._tasks[raw]
+
+    def _periods(self, block: _Block, lines: Array, codes: Array, events: list[str | None]) -> Columns:
+        """Each event's periods are a metric of its name, and those of the clock are time."""
+        columns = self._part.label_column("samples", "event", [event or None for event in events], codes)
+        self._events |= dict.fromkeys(filter(None, events))
+        period = block.numbers(lines, scan.PERIOD)
+        if np.all(period == MISSING):
+            return columns
+        columns |= self._totals.plain("period", period, "", Kind.DELTA)
+        for event in set(events) & set(list(self._events)[:_MOST_EVENT_COLUMNS]):
+            assert event
+            own = np.where(np.array([name == event for name in events])[codes], period, MISSING)
+            name = re.sub(
+                r"^(?:cpu/([\w.-]+)[,/].*|([\w.-]+)/[\w=,.-]*(?:period|freq|call-graph)=.*|([\w.-]+):[ukhpPSDGH]+)$",
+                r"\1\2\3",
+                event,
+            )
+            is_clock = name in ("cpu-clock", "task-clock")
+            columns |= self._totals.metric(event, own, "ns" if is_clock else "count", Kind.DELTA, alias=name)
+            if name == self._capture.clock_event:
+                earlier = columns.get("duration", own)
+                columns |= self._totals.plain("duration", np.maximum(own, earlier), "ns")
+        return columns
+
+    def _data(self, block: _Block, lines: Array, is_instruction: Array) -> Columns:
+        """What `perf record -d` and `perf mem` add: the address, the level that served it, and the latency."""
+        columns = self._label(block, lines, scan.SOURCE, "level", _level)
+        starts, stops = block.spans(lines, scan.ADDRESS)
+        if (present := (stops > starts) & ~is_instruction).any():
+            address = parse_hexadecimal(block.data, starts, stops)
+            columns["address"] = np.where(present & (address != 0), address, MISSING)
+        if np.any((weight := block.numbers(lines, scan.WEIGHT)) > 0):
+            columns |= self._totals.metric(
+                "latency", np.where(weight > 0, weight, MISSING), "", Kind.DELTA, alias="weight"
+            )
+        return columns
+
+    def _label(
+        self,
+        block: _Block,
+        lines: Array,
+        field: int,
+        name: str,
+        read: Callable[[bytes], str],
+        rows: Array | bool = True,
+    ) -> Columns:
+        codes, texts = block.texts(lines, field)
+        labels = [read(raw) or None for raw in texts]
+        return self._part.label_column("samples", name, labels, np.where(rows, codes, -1)) if any(labels) else {}
+
+    def finish(self) -> None:
+        part = self._part
+        if self._bad > self._good:
+            cause = f"{self._bad:,} lines are no sample or frame. Check that the file is the output of perf script."
+            raise part.source.error(cause, self._first_bad)
+        text = "Lines that are no sample or frame were left out, with the frames below them"
+        part.note("dropped", text, self._bad, f"first at {self._first_bad} of {part.source.name}")
+        part.note("assumed", _SEVERAL_EVENTS, len(self._events) > 1)
+        part.note("assumed", _IDLE, "swapper" in part.vocabularies.get(("samples", "command"), ()))
+        if self._good and ("samples", "period") not in part.metrics:
+            part.note(
+                "assumed", "The file has no periods, so only samples can be counted; perf script -F +period adds them"
+            )
+        if ("samples", "duration") in part.metrics:
+            part.note(
+                "assumed", f"Time is estimated from the samples of {self._capture.clock_event}", metric="duration"
+            )
+        if not self._capture.has_stamps:
+            part.clock = Clock.ORDER
+        elif self._earliest >= EARLIEST_UNIX_TIME:
+            part.clock = Clock.UTC
+        elif self._capture.origin:
+            part.clock, part.origin = Clock.UTC, self._capture.origin
+
+
+def _level(raw: bytes) -> str:
+    found = _LEVEL.search(_text(raw))
+    level = (found[1] or found[2] or "").strip() if found else ""
+    return "" if level in ("N/A", "N/A or N/A") else level.removesuffix(" or N/A")

@@ -1,0 +1,48 @@
+"""What each format's first 64 KiB look like."""
+
+import re
+
+CUBE = re.compile(rb"\A(?=.{257}ustar)(\./)?(\d+\.(data|index)|anchor\.xml|remapping\.spec)\0", re.DOTALL)
+#: The version, and the number 6567223 in either byte order.
+DARSHAN = re.compile(rb"\A\d\.\d\d\0.{3}(75d\0{5}|\0{5}d57)", re.DOTALL)
+HPCTOOLKIT = re.compile(rb"\AHPCTOOLKIT(meta|prof|ctxt|trce)")
+HPCTOOLKIT_XML = re.compile(rb"\A\s*<\?xml.*?<(!DOCTYPE )?HPCToolkitExperiment", re.DOTALL)
+NSIGHT = re.compile(
+    rb"\ASQLite format 3\0.*?(StringIds|CUPTI_ACTIVITY_|TARGET_INFO_|NVTX_EVENTS|ENUM_NSYS_)", re.DOTALL
+)
+NVTX = re.compile(rb'(?im)^[ ,;\t]*"?Start\b[^\n]{0,200}\b(DurNonChild|RangeId)\b[^\n]*\b(NameTree|RangeStack|PID)')
+TAU = re.compile(rb"\A\s*\d+ templated_functions")
+GEOPM_REPORT = re.compile(rb"\A\s*(---\s*)?(##### geopm |GEOPM Version:)")
+GEOPM_TRACE = re.compile(rb'\A[\s"]*# ?"?geopm_version"? ?:')
+MEMORY_SAMPLES = re.compile(
+    rb"(?im)^(?=[^\n]{0,400}\bvariable\b)(?=[^\n]{0,400}\blatency\b)(?=[^\n]{0,400}\btime\b)"
+    rb"[^\n]{0,600}\b(data_?source|data_src|xidx|hit_type)\b"
+)
+
+_SAMPLE = rb"[^\n#][^\n]{0,63}? +-?\d+(/-?\d+)? +(\[-?\d+\] +)?([\d-]{10} [\d:.]+ +)?\d+\.\d{3,9}: "
+_FRAME = rb"[ \t]+[0-9a-f]+ [^\n]* \([^\n]+\)\r?\n"
+PERF_SCRIPT = re.compile(
+    rb"\A(?:(?:#[^\n]*|[ \r]*)\n)*+(?:%s[ \d]*[\w/][^\s]*: ?|[^\n]+\n(?:%s|\t +[0-9a-f]+ [^\n]+\n\t))"
+    % (_SAMPLE, _FRAME)
+)
+
+_COUNT = rb"(\d[\d.,]*|<not \w+>)"
+_STAT_CSV = (
+    rb'[ "]*\d+[.,]\d{6,9}"?(?P<s>[^\w\n.<"]{1,3})([^\n]{1,40}(?P=s))?"?%s"?(?P=s)'
+    rb'[^\n]{0,40}?[a-zA-Z][^\n]{0,300}(?P=s)"?\d+"?(?P=s)"?\d{1,3}[.,]\d\d\b'
+)
+_STAT_TABLE = rb"# +time [^\n]*counts +(unit +)?events"
+_STAT_JSON = rb'\{[^\n]*"counter-value" ?:'
+PERF_STAT = re.compile(
+    rb"^(?:%s|%s|%s)|\A(#[^\n]*)?\s*Performance counter stats for " % (_STAT_CSV % _COUNT, _STAT_TABLE, _STAT_JSON),
+    re.MULTILINE,
+)
+
+#: Files that a tool has to convert first, by their first bytes.
+CONVERSIONS = {
+    b"PERFILE2": "perf's own recording. Import the output of: perf script --header -F +pid -i FILE",
+    b"NVIDIA Tegra Profiler Report": "a report of Nsight Systems. Import the output of: nsys export -t sqlite FILE",
+    b"# darshan log version": "darshan-parser's text. Import the .darshan file itself",
+    b"<profile_xml>": "a merged TAU profile. Import the files that `paraprof --dump FILE` makes of it",
+    b"HPCRUN-profile": "a raw measurement of hpcrun. Import the database that hpcprof makes of it",
+}
