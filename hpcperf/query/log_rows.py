@@ -1,6 +1,7 @@
 """The lines of one chunk that pass WHERE, with their columns and their jobs. This runs inside tasks."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -101,7 +102,7 @@ class ChunkLines:
             pattern = node.operands[0]
             # Arrow reads a backslash otherwise than the query language does.
             if isinstance(pattern, Literal) and "\\" not in str(pattern.value):
-                return np.asarray(pc.match_like(self._chunk.messages(self._rows), str(pattern.value)), float)
+                return np.asarray(pc.match_like(self.messages(), str(pattern.value)), float)
         return self.column(node.text) if isinstance(node, Name) else None
 
     def column(self, name: str) -> Column:
@@ -132,6 +133,15 @@ class ChunkLines:
         columns = {name: self.column(name) for name in names}
         rows = Rows(len(self), columns, origin=self._scan.origin, on_wall_clock=self._scan.on_wall_clock, value=value)
         return rows.take(np.flatnonzero(rows.ids("time") != MISSING)) if "time" in names else rows
+
+    def coded(self, name: str) -> Coded:
+        column = self.column(name)
+        assert isinstance(column, Coded)
+        return column
+
+    def messages(self) -> Any:
+        """As an Arrow array."""
+        return self._chunk.messages(self._rows)
 
     def values(self, name: str) -> Array:
         return decode(self.column(name))

@@ -1,12 +1,15 @@
-"""A run's ranks against time, with its meters and counters in lanes on the same axis."""
+"""A run's ranks against time, with its meters, counters and log lines in lanes on the same axis."""
 
 from typing import Any, NamedTuple
 
+import pandas as pd
 import param
 
+from hpcperf.api.log_marks import LogMarks, log_marks
 from hpcperf.api.outline import RunOutline
 from hpcperf.model.errors import HpcperfError
 from hpcperf.views.charts.lane import LaneChart, Lines, lines_of
+from hpcperf.views.charts.log_lane import LogLane
 from hpcperf.views.charts.parts import pixel_width
 from hpcperf.views.charts.states import States, StatesChart, arrows_of, chart_height, prepare
 from hpcperf.views.charts.time_axis import TimeAxis, TimeRange, label_last
@@ -17,6 +20,7 @@ from hpcperf.views.zooming import ZoomingView
 _MOST_CALLS, _MOST_MESSAGES, _MESSAGES_PER_ROW, _MOST_LANES = 2500, 600, 30, 5
 #: The charts' part of a laptop's screen, and what a lane's caption takes of it.
 _HEIGHT, _CAPTION_HEIGHT = 540, 22
+_LOGS, _PIXELS_PER_MARK = "logs", 4
 
 
 class _Loaded(NamedTuple):
@@ -27,7 +31,7 @@ class _Loaded(NamedTuple):
     ranks: list[int]
     states: States
     #: Each lane's lines, or why it has none.
-    lanes: dict[str, Lines | str]
+    lanes: dict[str, Lines | LogMarks | str]
 
 
 def default_lanes(run: RunOutline) -> list[str]:
@@ -47,13 +51,15 @@ class Timeline(ZoomingView):
     """Ranks by time. Scroll to zoom, drag to pan, double-click to see it all; the box tool chooses ranks too."""
 
     color = param.String("phase", doc="The key to colour by: phase, region, activity or any attribute of the run.")
-    lanes = param.List(None, item_type=str, allow_None=True, doc="Metrics and counters. By default, the usual ones.")
+    lanes = param.List(
+        None, item_type=str, allow_None=True, doc="Metrics, counters and `logs`. By default, the usual ones."
+    )
     settings = of_run = ("color", "lanes")
 
     def _build(self) -> Any:
         self._axes: dict[str, TimeAxis] = {}
         self._shown: _Loaded | None = None
-        self._lanes: dict[str, LaneChart] = {}
+        self._lanes: dict[str, Any] = {}
         # The first messages of a large run take a while to match, and the picture does not wait for them.
         self._load_messages = self._loader(self._messages, lambda found: self._states.draw_messages(found))
         return self._pane
@@ -99,13 +105,30 @@ class Timeline(ZoomingView):
         states = prepare(
             axis, shares, self._colors(shares["value"].values.tolist()), calls, span, width, chart_height(run.locations)
         )
-        lanes: dict[str, Lines | str] = {}
-        for name in default_lanes(run) if self.lanes is None else self.lanes:
+        lanes: dict[str, Lines | LogMarks | str] = {}
+        for name in [*default_lanes(run), *self._log_lanes(run)] if self.lanes is None else self.lanes:
             try:
-                lanes[name] = lines_of(self.store.envelope(name, width=width, **window))
+                if name in self._log_lanes(run):
+                    nodes = {run.ranks[rank] for rank in window["ranks"] or run.ranks} - {""}
+                    lanes[name] = log_marks(self.store, time, sorted(nodes), width // _PIXELS_PER_MARK)
+                else:
+                    lanes[name] = lines_of(self.store.envelope(name, width=width, **window))
             except HpcperfError as problem:
                 lanes[name] = str(problem)
         return _Loaded(run, axis, asked, time, shares["rank"].values.tolist(), states, lanes)
+
+    def _log_lanes(self, run: RunOutline) -> list[str]:
+        return [_LOGS] if self.store.outline().has_logs and isinstance(run.start, pd.Timestamp) else []
+
+    def _lane_for(self, name: str, loaded: _Loaded) -> LaneChart | LogLane:
+        if name in self._lanes:
+            kept: LaneChart | LogLane = self._lanes[name]
+            return kept
+        if name not in self._log_lanes(loaded.run):
+            return self._new_lane(loaded.axis, 58)
+        lane = LogLane(loaded.axis, 58)
+        self._follow(lane.plot, loaded.axis)
+        return lane
 
     def _colors(self, values: list[str]) -> list[str]:
         if self.color in ("phase", "activity"):
@@ -120,7 +143,7 @@ class Timeline(ZoomingView):
         self._shown = loaded
         self._show_time(loaded.axis, loaded.chosen, loaded.time)
         self._states.draw(loaded.states)
-        self._lanes = {name: self._lanes.get(name) or self._new_lane(loaded.axis, 58) for name in loaded.lanes}
+        self._lanes = {name: self._lane_for(name, loaded) for name in loaded.lanes}
         room = (_HEIGHT - self._states.plot.frame_height) // max(len(loaded.lanes), 1) - _CAPTION_HEIGHT
         for name, lines in loaded.lanes.items():
             self._lanes[name].plot.frame_height = min(max(room, 50), 130)
@@ -132,7 +155,7 @@ class Timeline(ZoomingView):
         label_last([chart.plot for chart in charts])
         self._charts.children = [chart.layout for chart in charts]
         self._offer("color", loaded.run.keys, loaded.states.key)
-        names = dict.fromkeys([*loaded.lanes, *loaded.run.counters, *loaded.run.metrics])
+        names = dict.fromkeys([*loaded.lanes, *loaded.run.counters, *loaded.run.metrics, *self._log_lanes(loaded.run)])
         lanes = {f"{'Remove' if name in loaded.lanes else 'Add'} {name}": name for name in names}
         self._offer("lanes", {"Add or remove a lane…": ""} | lanes, "")
         if loaded.states.calls and "messages" in loaded.run.shapes:
