@@ -11,6 +11,7 @@ from pathlib import Path
 import harness
 
 RANKS, PHASES = 16, [f"phase{n}" for n in range(12)]
+NEEDED = {"states": ("time", "context"), "samples": ("time", "latency")}
 
 
 def prepare(folder, rows):
@@ -54,6 +55,46 @@ def with_hpcperf(folder):
     return work
 
 
+def only_reading(folder):
+    """The four columns that the join needs, decoded by the same code and tasks, and then dropped."""
+    from functools import partial
+
+    from hpcperf.parallel import run_all
+    from hpcperf.store.catalog import Catalog
+
+    def read(table, chunk):
+        return sum(len(table.read(column, chunk)) for column in NEEDED[table.shape])
+
+    def work():
+        parts = Catalog.open(folder / "store").parts
+        tables = [table for part in parts for table in part.tables.values() if table.shape in NEEDED]
+        run_all("read", [partial(read, table, chunk) for table in tables for chunk in range(table.chunk_count)])
+        return {}
+
+    return work
+
+
+def reading_with_zarr(folder):
+    from functools import partial
+
+    import zarr
+
+    from hpcperf.parallel import run_all
+
+    def read(array, start):
+        return len(array[start : start + array.chunks[0]])
+
+    def work():
+        paths = (
+            path for shape, names in NEEDED.items() for n in names for path in folder.glob(f"store/*/*/*/{shape}/{n}")
+        )
+        arrays = [zarr.open_array(path, mode="r") for path in paths]
+        run_all("read", [partial(read, a, start) for a in arrays for start in range(0, a.shape[0], a.chunks[0])])
+        return {}
+
+    return work
+
+
 def with_polars(folder):
     import polars as pl
 
@@ -90,7 +131,14 @@ def with_pandas(folder):
     return work
 
 
-CONTENDERS = {"hpcperf": with_hpcperf, "Polars": with_polars, "DuckDB": with_duckdb, "pandas": with_pandas}
+CONTENDERS = {
+    "hpcperf": with_hpcperf,
+    "Reading its chunks": only_reading,
+    "Reading them with zarr": reading_with_zarr,
+    "Polars": with_polars,
+    "DuckDB": with_duckdb,
+    "pandas": with_pandas,
+}
 
 
 def main():

@@ -46,7 +46,7 @@ def print_table(title, results):
     ours = next(iter(results.values()))["best"]
     print(f"\n{title}\n\n| | Best (s) | Over hpcperf's | First call (s) | Peak memory (MB) |\n|---|--:|--:|--:|--:|")
     for name, result in results.items():
-        best, first, over = result["best"], result["first"], "" if result["answer"] else "over "
+        best, first, over = result["best"], result["first"], "over " if result["answer"] is None else ""
         print(
             f"| {name} | {over}{best:.2f} | {over}{best / ours:.2f} | {over}{first:.2f} | {result['megabytes']:,.0f} |"
         )

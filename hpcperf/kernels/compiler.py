@@ -20,6 +20,11 @@ def in_place(function: F) -> F:
     return cast(F, numba.njit(cache=True, nogil=True, _nrt=False)(function))
 
 
+def inlined(function: F) -> F:
+    """For a small helper of a hot loop. LLVM does not inline one that takes arrays."""
+    return cast(F, numba.njit(cache=True, nogil=True, inline="always")(function))
+
+
 def read_only(values: Array) -> Array:
     """A view that cannot be written, like a decoded chunk. A kernel is compiled anew for each mixture of the two."""
     view = values.view()

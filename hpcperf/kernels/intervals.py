@@ -5,6 +5,8 @@ import numpy as np
 from hpcperf.kernels.compiler import compiled
 from hpcperf.model.shapes import Array
 
+_AHEAD = 4
+
 
 @compiled
 def values_in_force(times: Array, starts: Array, values: Array, out: Array) -> None:
@@ -12,9 +14,16 @@ def values_in_force(times: Array, starts: Array, values: Array, out: Array) -> N
     row = max(np.searchsorted(starts, times[0], side="right") - 1, 0) if len(times) else 0
     last = len(starts) - 1
     for sample in range(len(times)):
-        while row < last and starts[row + 1] <= times[sample]:
+        time, passed = times[sample], _AHEAD
+        # Counting costs less than a branch on each start, which is mispredicted half the time.
+        while passed == _AHEAD and row + _AHEAD <= last:
+            passed = 0
+            for ahead in range(1, _AHEAD + 1):
+                passed += starts[np.uint64(row + ahead)] <= time
+            row += passed
+        while passed == _AHEAD and row < last and starts[row + 1] <= time:
             row += 1
-        out[sample] = values[row]
+        out[sample] = values[np.uint64(row)]
 
 
 @compiled

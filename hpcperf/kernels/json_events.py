@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hpcperf.kernels.compiler import in_place
+from hpcperf.kernels.compiler import in_place, inlined
 from hpcperf.model.shapes import Array
 
 KEYS = ("ph", "name", "cat", "pid", "tid", "ts", "dur", "id", "args")
@@ -16,14 +16,14 @@ _PACKED_KEYS = tuple(int.from_bytes(key.encode(), "big") for key in KEYS)
 _QUOTE, _BACKSLASH, _COMMA, _COLON, _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_ARRAY, _CLOSE_ARRAY = b'"\\,:{}[]'
 
 
-@in_place
+@inlined
 def _skip_space(data: Array, at: int) -> int:
     while at < len(data) and data[at] <= 32:
         at += 1
     return at
 
 
-@in_place
+@inlined
 def _skip_string(data: Array, at: int) -> int:
     at += 1
     while at < len(data):
@@ -33,7 +33,7 @@ def _skip_string(data: Array, at: int) -> int:
     return NEEDS_MORE
 
 
-@in_place
+@inlined
 def skip_value(data: Array, at: int) -> int:
     """The position after the value that starts at `at`, or NEEDS_MORE."""
     if at >= len(data):
@@ -72,7 +72,7 @@ def whole_elements(data: Array, at: int) -> tuple[int, bool]:
         at = max(after, at + 1)
 
 
-@in_place
+@inlined
 def next_member(data: Array, at: int) -> tuple[int, int, int]:
     """Within an object: the next key's start and stop, and where its value starts.
 

@@ -6,13 +6,13 @@ user data is the address of an int64 array of WIDTH columns, whose row 0 holds t
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numba
 import numpy as np
 from numba import types
 
-from hpcperf.kernels.compiler import compiled
+from hpcperf.kernels.compiler import compiled, inlined
 from hpcperf.model.shapes import Array
 
 WIDTH = 8
@@ -29,14 +29,9 @@ _END_OF_FILE, _TIMESTAMP = 2, 5
 _MEASUREMENT_OFF, _NO_MESSAGE = 2, -1
 
 _U8, _U32, _U64 = types.uint8, types.uint32, types.uint64
-F = TypeVar("F", bound=Callable[..., int])
 
 
-def _inlined(function: F) -> F:
-    return cast(F, numba.njit(inline="always")(function))
-
-
-@_inlined
+@inlined
 def _append(data: Any, kind: int, ticks: int, ref: int, a: int, b: int, c: int, d: int, e: int) -> int:
     """Gives OTF2_CALLBACK_INTERRUPT (1) once the array is nearly full, and OTF2_CALLBACK_SUCCESS (0) until then."""
     header = numba.carray(data, 2, np.int64)

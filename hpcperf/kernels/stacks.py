@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hpcperf.kernels.compiler import compiled, in_place
+from hpcperf.kernels.compiler import compiled, in_place, inlined
 from hpcperf.model.shapes import MISSING, Array
 
 ENTER, LEAVE, MARK = 0, 1, 2
@@ -21,7 +21,7 @@ DEPTH, NOW, CONTEXTS, ROWS, EVENT, UNMATCHED, OVERLAPS, BACKWARDS, UNMATCHED_NAM
 REGISTERS = 11
 
 
-@in_place
+@inlined
 def find_slot(tree: Array, slots: Array, parent: int, frame: int) -> int:
     mask = len(slots) - 1
     slot = (parent * 1_000_003 + frame * 8191) & mask
@@ -48,7 +48,7 @@ def latest_time(events: Array) -> int:
     return latest
 
 
-@in_place
+@inlined
 def _link(stack: Array, level: int, tree: Array, slots: Array, state: Array) -> None:
     """Derive an entry's context, iteration and earliest due end from the entry below it."""
     parent, frame = stack[level - 1, CONTEXT], stack[level, FRAME]
@@ -63,7 +63,7 @@ def _link(stack: Array, level: int, tree: Array, slots: Array, state: Array) -> 
     stack[level, FIRST_END] = min(stack[level - 1, FIRST_END], stack[level, END])
 
 
-@in_place
+@inlined
 def _emit(stack: Array, level: int, until: int, call: int, reading: int, rows: Array, state: Array) -> None:
     row = state[ROWS]
     rows[row, ROW_TIME], rows[row, ROW_CALL], rows[row, ROW_READING] = state[NOW], call, reading

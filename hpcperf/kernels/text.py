@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from hpcperf.kernels.compiler import compiled, in_place
+from hpcperf.kernels.compiler import compiled, in_place, read_only
 from hpcperf.model.shapes import MISSING, Array
 
 _LARGEST = 2**63 - 1
+_MIXER = 0x2545F4914F6CDD1D
 
 
 @in_place
@@ -92,31 +93,52 @@ def equals(data: Array, start: int, stop: int, other: int, other_stop: int) -> b
     return at == stop - start
 
 
-@compiled
-def _distinct_fields(data: Array, starts: Array, stops: Array) -> tuple[Array, Array]:
-    codes, first, count = np.empty(len(starts), np.int32), np.empty(len(starts), np.int64), 0
-    size = 16
-    while size < 2 * len(starts):
-        size *= 2
-    slots = np.full(size, -1, np.int32)
+@in_place
+def _code_fields(words: Array, starts: Array, stops: Array, slots: Array, codes: Array, first: Array) -> int:
+    """`words[i]` is the eight bytes from byte i on. Gives the number of codes, or -1 if `slots` has too little room."""
+    count, mask = 0, len(slots) - 1
     for field in range(len(starts)):
         start, stop = starts[field], stops[field]
-        mixed = np.uint64(0xCBF29CE484222325)
-        for at in range(start, stop):
-            mixed = (mixed ^ np.uint64(data[at])) * np.uint64(0x100000001B3)
-        slot = np.int64(mixed >> np.uint64(24)) & (size - 1)
-        while slots[slot] >= 0 and not equals(data, start, stop, starts[first[slots[slot]]], stops[first[slots[slot]]]):
-            slot = (slot + 1) & (size - 1)
+        mixed, tail = stop - start, start
+        while tail + 8 <= stop:
+            mixed = (mixed ^ words[np.uint64(tail)]) * _MIXER
+            mixed, tail = mixed ^ (mixed >> 32), tail + 8
+        in_tail = ~(-1 << 8 * (stop - tail))
+        mixed = (mixed ^ (words[np.uint64(tail)] & in_tail)) * _MIXER
+        slot = ((mixed ^ (mixed >> 32)) * _MIXER >> 32) & mask
+        while slots[slot] >= 0:
+            shift = starts[first[slots[slot]]] - start
+            if stops[first[slots[slot]]] - shift == stop:
+                difference, at = (words[np.uint64(tail)] ^ words[np.uint64(tail + shift)]) & in_tail, start
+                while at < tail:
+                    difference, at = difference | (words[np.uint64(at)] ^ words[np.uint64(at + shift)]), at + 8
+                if not difference:
+                    break
+            slot = (slot + 1) & mask
         if slots[slot] < 0:
+            if 2 * count > mask:
+                return -1
             slots[slot], first[count] = count, field
             count += 1
         codes[field] = slots[slot]
+    return count
+
+
+def _distinct_fields(data: Array, starts: Array, stops: Array) -> tuple[Array, Array]:
+    if stops.max(initial=0) + 8 > len(data):
+        data = np.concatenate([data, np.zeros(8, np.uint8)])
+    words = read_only(np.ndarray((len(data) - 7,), "<i8", np.ascontiguousarray(data), strides=(1,)))
+    codes, first = np.empty(len(starts), np.int32), np.empty(len(starts), np.int64)
+    # A table that stays in the cache nearly always suffices.
+    for size in (1 << 12, 1 << (2 * len(starts)).bit_length()):
+        if (count := _code_fields(words, starts, stops, np.full(size, -1, np.int32), codes, first)) >= 0:
+            break
     return codes, first[:count]
 
 
 def distinct_fields(data: Array, starts: Array, stops: Array) -> tuple[Array, list[bytes], Array]:
     """Each field's code, the bytes that each code stands for, and the first field of each code."""
-    starts, stops = np.ascontiguousarray(starts), np.ascontiguousarray(stops)
+    starts, stops = np.ascontiguousarray(starts), np.maximum(starts, stops)
     codes, first = _distinct_fields(data, starts, stops)
     spans = zip(starts[first].tolist(), stops[first].tolist(), strict=True)
     return codes, [data[start:stop].tobytes() for start, stop in spans], first

@@ -163,7 +163,7 @@ def _scan(
 
 def _read_state(reader: ChunkReader, entry: RunTable, name: str, block: int) -> Array:
     values = reader.blocks(entry.table, name, block)
-    return np.asarray(entry.contexts[values]) if name == "context" else values
+    return entry.contexts.take(values) if name == "context" and not entry.keeps_ids else values
 
 
 def states_at(reader: ChunkReader, run: Run, location: int, times: Array, out: Columns) -> None:
@@ -174,8 +174,8 @@ def states_at(reader: ChunkReader, run: Run, location: int, times: Array, out: C
         for name, values in out.items() if high > low else ():
             starts, states = reader.blocks(table, "time", block), reader.blocks(table, name, block)
             values_in_force(times[low:high], starts, states, values[low:high])
-            if name == "context":
-                values[low:high] = entry.contexts[values[low:high]]
+            if name == "context" and not entry.keeps_ids:
+                values[low:high] = entry.contexts.take(values[low:high])
 
 
 def states_between(reader: ChunkReader, run: Run, location: int, start: int, end: int, keys: set[str]) -> Columns:

@@ -101,8 +101,11 @@ def read_chunk(array: Path, index: int | tuple[int, ...], dtype: str, sharded: b
         raise HpcperfError(f"{path}: this chunk of the store is missing. {_REMEDY}") from None
     except OSError as problem:
         raise HpcperfError(f"{path}: this chunk of the store cannot be read: {problem.strerror}. {_REMEDY}") from None
-    encoded = blosc.decompress(packed)
-    return np.asarray(VLenUTF8().decode(encoded)) if dtype == TEXT else np.frombuffer(encoded, dtype)
+    # NumPy asks the kernel for huge pages, and `bytes` would not. Blosc's header gives the size.
+    encoded = np.empty(int.from_bytes(packed[4:8], "little"), np.uint8)
+    blosc.decompress(packed, encoded)
+    encoded.flags.writeable = False
+    return np.asarray(VLenUTF8().decode(encoded)) if dtype == TEXT else encoded.view(dtype)
 
 
 def describe_array(

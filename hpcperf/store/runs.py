@@ -86,6 +86,11 @@ class RunTable:
     locations: Array  # by track
     contexts: Array
 
+    @cached_property
+    def keeps_ids(self) -> bool:
+        """Whether the part's context ids are the run's."""
+        return bool(np.array_equal(self.contexts, np.arange(len(self.contexts))))
+
 
 class Run:
     def __init__(self, name: str, parts: list[StoredPart], site: Site) -> None:

@@ -52,7 +52,7 @@ class Stacks:
             for name in dict.fromkeys(name for entry in numbers for name in entry)
         }
         records.numbers = found | records.numbers
-        return Meanings(*(column[records.stack] for column in np.array(meanings, np.int32).T))
+        return Meanings(*np.array(meanings, np.int32).T.take(records.stack, axis=1))
 
     @cached_property
     def _is_annotated(self) -> bool:

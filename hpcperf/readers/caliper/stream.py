@@ -50,7 +50,8 @@ class CaliStream:
         self._nodes: dict[int, tuple[int, str, int | None]] = {n: (_TYPE, name, None) for n, name in _TYPES.items()}
         self._nodes |= {node: (_NAME, name, None) for node, name in _BUILT_IN.items()}
         self._by_id = {node: Attribute(name) for node, name in _BUILT_IN.items()}
-        self._stacks: dict[bytes, Stack] = {}
+        self._heads: dict[bytes, tuple[Stack, bytes]] = {}
+        self._layouts: dict[bytes, list[Attribute]] = {}
         self._lines_before = 0
 
     def _error(self, cause: str, line: int) -> HpcperfError:
@@ -76,16 +77,22 @@ class CaliStream:
     def _scan(self, text: bytes) -> Generator[Records, None, bytes]:
         """Yield the snapshots of the whole lines, and give back the rest."""
         data = np.frombuffer(text, np.uint8)
-        lines = np.empty((text.count(b"\n"), 9), np.int64)
-        starts, stops = np.empty((2, text.count(b"=")), np.int64)
-        count, done = scan.scan_lines(data, lines, starts, stops)
-        is_snapshot = lines[:count, scan.IS_SNAPSHOT] == 1
-        for line in np.flatnonzero(~is_snapshot).tolist():
-            self._define(text[lines[line, scan.START] : lines[line, scan.STOP]].decode("utf-8", "replace"), line)
-        if is_snapshot.any():
-            self._describe_attributes(count - 1)
-            yield self._records(data, lines, np.flatnonzero(is_snapshot), starts, stops)
-        self._lines_before += count
+        done, is_full = 0, True
+        lines, values = np.empty((5, len(text) // 32 + 1), np.int64), np.empty((3, len(text) // 8 + 1), np.int64)
+        while is_full:
+            count, done, is_full = scan.scan_lines(data, done, lines, values)
+            is_snapshot = lines[scan.HEAD_STOP, :count] != scan.NO_SNAPSHOT
+            for line in np.flatnonzero(~is_snapshot).tolist():
+                self._define(text[lines[scan.START, line] : lines[scan.STOP, line]].decode("utf-8", "replace"), line)
+            if is_snapshot.any():
+                self._describe_attributes(count - 1)
+                numbers = np.flatnonzero(is_snapshot)
+                yield self._records(
+                    data, lines[:, :count] if is_snapshot.all() else lines.take(numbers, 1), numbers, values
+                )
+            elif is_full and not count:
+                values = np.empty((3, 2 * values.shape[1]), np.int64)
+            self._lines_before += count
         return text[done:]
 
     def _define(self, text: str, line: int) -> None:
@@ -95,6 +102,8 @@ class CaliStream:
         try:
             if entries["__rec"] == ["node"]:
                 self._define_node(entries, line)
+            elif entries["__rec"] == ["ctx"]:
+                raise ValueError  # a snapshot that the scanner would not take
             elif entries["__rec"] == ["globals"]:
                 self._describe_attributes(line)
                 names = (self._by_id[int(attribute)].name for attribute in entries.get("attr", []))
@@ -157,45 +166,61 @@ class CaliStream:
         )
 
     def _stack(self, refs: bytes, line: int) -> Stack:
-        if refs not in self._stacks:
-            pairs: list[tuple[str, str]] = []
-            try:
-                for ref in filter(None, refs.split(b"=")):
-                    pairs += self._chain(int(ref), line)
-                    if len(pairs) > MAX_DEPTH:
-                        raise self._error(NESTS_TOO_DEEP, line)
-            except HpcperfError:
-                raise
-            except (KeyError, ValueError):
-                raise self._error(_UNDEFINED_NODE, line) from None
-            self._stacks[refs] = tuple(pairs)
-        return self._stacks[refs]
-
-    def _records(self, data: Array, lines: Array, numbers: Array, starts: Array, stops: Array) -> Records:
-        lines = lines[numbers]
-        codes, refs, first = distinct_fields(data, lines[:, scan.REF_START], lines[:, scan.REF_STOP])
-        records = Records(codes, [self._stack(ref, numbers[row]) for ref, row in zip(refs, first, strict=True)])
-        codes, layouts, first = distinct_fields(data, lines[:, scan.ATTR_START], lines[:, scan.ATTR_STOP])
+        pairs: list[tuple[str, str]] = []
         try:
-            listed = [[self._by_id[int(entry)] for entry in layout.split(b"=") if entry] for layout in layouts]
+            for ref in filter(None, refs.split(b"=")):
+                pairs += self._chain(int(ref), line)
+                if len(pairs) > MAX_DEPTH:
+                    raise self._error(NESTS_TOO_DEEP, line)
+        except HpcperfError:
+            raise
         except (KeyError, ValueError):
-            known = {str(node).encode() for node in self._by_id} | {b""}
-            row = next(row for layout, row in zip(layouts, first, strict=True) if not set(layout.split(b"=")) <= known)
-            raise self._error("it names an attribute that no earlier line defines.", numbers[row]) from None
-        uneven = np.array([len(attributes) for attributes in listed])[codes] != lines[:, scan.VALUES]
+            raise self._error(_UNDEFINED_NODE, line) from None
+        return tuple(pairs)
+
+    def _layout(self, attributes: bytes, line: int) -> list[Attribute]:
+        if attributes not in self._layouts:
+            try:
+                self._layouts[attributes] = [self._by_id[int(entry)] for entry in attributes.split(b"=") if entry]
+            except (KeyError, ValueError):
+                raise self._error("it names an attribute that no earlier line defines.", line) from None
+        return self._layouts[attributes]
+
+    def _head(self, head: bytes, line: int) -> tuple[Stack, bytes]:
+        """What a snapshot says before its data: its stack, and the attributes of its values."""
+        if head not in self._heads:
+            entries = {key: entry for key, _, entry in (field.partition(b"=") for field in head.split(b","))}
+            self._heads[head] = self._stack(entries.get(b"ref", b""), line), entries.get(b"attr", b"")
+        return self._heads[head]
+
+    def _records(self, data: Array, lines: Array, numbers: Array, values: Array) -> Records:
+        codes, heads, first = distinct_fields(data, lines[scan.START], lines[scan.HEAD_STOP])
+        stacks, listed = zip(
+            *(self._head(head, numbers[row]) for head, row in zip(heads, first, strict=True)), strict=True
+        )
+        records = Records(codes, list(stacks))
+        layouts = {layout: self._layout(layout, numbers[row]) for layout, row in zip(listed, first, strict=True)}
+        uneven = np.array([len(layouts[layout]) for layout in listed]).take(codes) != lines[scan.VALUES]
         if uneven.any():
             raise self._error("its attributes and its values differ in number.", numbers[uneven.argmax()])
-        for attribute in dict.fromkeys(attribute for attributes in listed for attribute in attributes):
-            # A window of a time series holds its start and then the next one's. Caliper's own tools take the last.
-            position = np.array([_last_index(row, attribute) for row in listed])[codes]
-            rows = np.flatnonzero(position >= 0)
-            fields = lines[rows, scan.FIRST_VALUE] + position[rows]
+        for attribute in dict.fromkeys(attribute for attributes in layouts.values() for attribute in attributes):
             if attribute.hidden and not self._is_only_total(attribute.name):
                 continue
-            _add_values(records, attribute, rows, data, starts[fields], stops[fields])
+            # A window of a time series holds its start and then the next one's. Caliper's own tools take the last.
+            found = {layout: _last_index(attributes, attribute) for layout, attributes in layouts.items()}
+            positions = np.array([found[layout] for layout in listed])
+            if attribute.type in ("int", "uint") and not attribute.nested:
+                column, is_plain = scan.plain_column(values[scan.WHOLE], lines[scan.FIRST_VALUE], codes, positions)
+                if is_plain:
+                    records.numbers[attribute.name] = column
+                    continue
+            rows = np.flatnonzero(positions[codes] >= 0)
+            fields = lines[scan.FIRST_VALUE][rows] + positions[codes[rows]]
+            starts, stops = values[scan.FIELD_START][fields], values[scan.FIELD_STOP][fields]
+            _add_values(records, attribute, rows, data, starts, stops)
             if attribute.name in records.numbers:
                 unread = np.flatnonzero(is_missing(records.numbers[attribute.name][rows]))
-                _, texts, first = distinct_fields(data, starts[fields[unread]], stops[fields[unread]])
+                _, texts, first = distinct_fields(data, starts[unread], stops[unread])
                 for text, row in zip(texts, rows[unread[first]], strict=True):
                     if not _NO_VALUE.fullmatch(text):
                         raise self._error(f"{attribute.name} is {repr(text[:24])[1:]}, not a number.", numbers[row])

@@ -45,7 +45,12 @@ class Texts:
         return str(self.distinct[self.codes[event]])
 
     def matching(self, wanted: Callable[[str], bool]) -> Array:
-        return np.asarray(np.array([wanted(text) for text in self.distinct])[self.codes])
+        outcomes = np.array([wanted(text) for text in self.distinct], bool)
+        return (
+            outcomes.take(self.codes)
+            if 0 < outcomes.sum() < len(outcomes)
+            else np.full(len(self.codes), outcomes.any())
+        )
 
     def among(self, *texts: str) -> Array:
         return self.matching(texts.__contains__)
