@@ -10,13 +10,16 @@ from typing import NamedTuple, TypeVar
 
 from hpcperf.model.errors import HpcperfError, listing, nearest
 from hpcperf.model.metrics import Kind
-from hpcperf.model.shapes import NONE
+from hpcperf.model.shapes import NONE, natural_order
 from hpcperf.model.times import Clock
 from hpcperf.model.units import dimension_of
 from hpcperf.query.scope import Scope
 from hpcperf.store.series import Series
 
 Key = TypeVar("Key", bound=Hashable)
+
+#: The label of a series that a model made. It is no meter, and counts only where `--meter` names it.
+ESTIMATE = ("origin", "estimate")
 
 _SUPPLY = r"\b(psu?|pws|supply)\b"
 #: What a meter covers, told from the words of its name and labels. The first that matches counts.
@@ -123,10 +126,15 @@ def _traits(series: Series) -> _Traits:
     return _traits_of(series.metric.name, "".join(series.metric.aliases[:1]), tuple(sorted(series.labels.items())))
 
 
+def is_estimate(series: Series) -> bool:
+    return series.labels.get(ESTIMATE[0]) == ESTIMATE[1]
+
+
 def is_meter(series: Series) -> bool:
     metric = series.metric
     return (
-        dimension_of(series.unit) == metric.quantity in ("energy", "power")
+        not is_estimate(series)
+        and dimension_of(series.unit) == metric.quantity in ("energy", "power")
         and metric.kind.is_amount == (metric.quantity == "energy")
         # A device's label may be its product's name, such as GPU Max.
         and not _NOT_A_READING.search(" ".join(_words(metric.name) if series.device else _traits(series).words))
@@ -211,7 +219,7 @@ def _choose(scope: Scope, meters: list[Series], prefer: str) -> list[NodeMeters]
     if all(series.run for series in meters) and len(runs := _grouped(meters, lambda series: series.run)) > 1:
         ordered = sorted(runs, key=lambda run: run.name if run else "")
         return [choice for run in ordered for choice in _choose(scope, runs[run], prefer)]
-    for preferred in (lambda s: not _traits(s).is_share, lambda s: s.clock == Clock.UTC):
+    for preferred in (lambda s: not is_estimate(s), lambda s: not _traits(s).is_share, lambda s: s.clock == Clock.UTC):
         if any(preferred(series) and series.readings for series in meters):
             meters = list(filter(preferred, meters))
     levels = _grouped(meters, level_of)
@@ -313,7 +321,15 @@ def _describe(scope: Scope, meters: list[Series], choices: list[NodeMeters]) -> 
     used = {series for choice in choices for series in choice.host + choice.devices}
     if titles := _titles(series for series in meters if series in used):
         scope.note(f"Meter{'s' * (len(titles) > 1)}: {listing(titles)}.")
+    _describe_estimates(scope, used)
     unused = sorted((series for series in meters if series not in used), key=lambda series: _traits(series).is_share)
     nodes = {series.node for series in used}
     if others := _titles(series for series in unused if series.node in nodes or _title(series) not in titles):
         scope.note(f"Not added, since they may measure the same energy: {listing(others)}. --meter chooses another.")
+
+
+def _describe_estimates(scope: Scope, used: set[Series]) -> None:
+    if nodes := sorted({series.node for series in used if is_estimate(series)}, key=natural_order):
+        scope.note(f"Estimated by a model, and not measured: the power of {listing(nodes)}.")
+    elif not scope.meter and (names := {s.metric.name for s in scope.catalog.series if is_estimate(s)}):
+        scope.note(f"Only measurements count here. --meter {min(names)} gives the estimates.")

@@ -1,0 +1,1 @@
+"""A frequency for each phase of a traced run."""

@@ -1,0 +1,1 @@
+"""A memetic search for Pareto fronts. Its modules need pymoo, except `variables`."""

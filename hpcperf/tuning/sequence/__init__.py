@@ -1,0 +1,1 @@
+"""Estimates of nodes' power from their counters."""

@@ -1,0 +1,1 @@
+"""Measured configurations, from tables, Kernel Tuner's caches and stores."""
