@@ -1,12 +1,16 @@
-"""Cutting a block of a log into lines, and a syslog message into its tag and its text."""
+"""Cutting a block of a log into lines, and syslog's lines into their fields."""
 
 import numpy as np
 
-from hpcperf.kernels.compiler import compiled
+from hpcperf.kernels.compiler import compiled, in_place
 from hpcperf.model.shapes import Array
 
 _NEWLINE, _RETURN, _BLANK, _TAB, _COLON, _OPEN, _CLOSE, _ZERO, _NINE = b"\n\r \t:[]09"
+_DOT, _COMMA, _DASH, _LESS, _GREATER, _UPPER_A, _LOWER_Z = b".,-<>Az"
+_MONTHS = np.array([int.from_bytes(name) for name in b"jan feb mar apr may jun jul aug sep oct nov dec".split()])
 _LONGEST_TAG = 128
+#: The columns of what `split_syslog` gives.
+PRIORITY, PID, TIME, NODE, PROGRAM, MESSAGE = 0, 1, 2, 4, 6, 8
 
 
 @compiled
@@ -35,22 +39,114 @@ def cut_texts(data: Array, starts: Array, ends: Array) -> tuple[Array, Array]:
     return offsets, out
 
 
+@in_place
+def _skip(text: Array, at: int, low: int, high: int) -> int:
+    """Past the bytes from `low` to `high`."""
+    while at < len(text) and low <= text[at] <= high:
+        at += 1
+    return at
+
+
+@in_place
+def _is(text: Array, at: int, byte: int) -> bool:
+    return bool(at < len(text) and text[at] == byte)
+
+
+@in_place
+def _number(text: Array, start: int, stop: int) -> int:
+    number = 0
+    for at in range(start, stop):
+        number = 10 * number + int(text[at]) - _ZERO
+    return number
+
+
+@in_place
+def _clock_end(text: Array, at: int) -> int:
+    """Past `hh:mm:ss` and its fraction; 0 if that is not there."""
+    for field in range(3):
+        if _skip(text, at, _ZERO, _NINE) != at + 2 or (field < 2 and not _is(text, at + 2, _COLON)):
+            return 0
+        at += 3
+    return _skip(text, at, _ZERO, _NINE) if _is(text, at - 1, _DOT) or _is(text, at - 1, _COMMA) else at - 1
+
+
+@in_place
+def _syslog_stamp_end(text: Array, at: int) -> int:
+    """Past `Mar  1 10:00:00`, or the ISO stamp that rsyslog and journalctl put in its place; 0 for neither."""
+    if _skip(text, at, _ZERO, _NINE) == at + 4 and _is(text, at + 4, _DASH) and _is(text, at + 7, _DASH):
+        end = _clock_end(text, at + 11)
+        return _skip(text, end, _BLANK + 1, 255) if end else 0
+    if _skip(text, at, _UPPER_A, _LOWER_Z) != at + 3 or not _is(text, at + 3, _BLANK):
+        return 0
+    day = _skip(text, at + 3, _BLANK, _BLANK)
+    after = _skip(text, day, _ZERO, _NINE)
+    return _clock_end(text, after + 1) if day < after <= day + 2 and _is(text, after, _BLANK) else 0
+
+
+@in_place
+def _split_line(text: Array, spans: Array) -> bool:
+    at, close = 0, _skip(text, 1, _ZERO, _NINE)
+    if _is(text, 0, _LESS) and 1 < close <= 4 and _is(text, close, _GREATER):
+        spans[PRIORITY], at = _number(text, 1, close), close + 1
+    end = _syslog_stamp_end(text, at)
+    node = _skip(text, end, _BLANK, _BLANK)
+    if not end or node == end or node == len(text):
+        return False
+    spans[TIME], spans[TIME + 1] = at, end
+    spans[NODE], spans[NODE + 1] = node, _skip(text, node, _BLANK + 1, 255)
+    tag = at = min(spans[NODE + 1] + 1, len(text))
+    spans[PROGRAM] = spans[PROGRAM + 1] = spans[MESSAGE] = tag
+    while at < min(len(text), tag + _LONGEST_TAG) and text[at] != _COLON and text[at] != _OPEN and text[at] != _BLANK:
+        at += 1
+    colon, pid, close = at, -1, _skip(text, at + 1, _ZERO, _NINE)
+    if _is(text, at, _OPEN) and at + 1 < close < at + 12:
+        colon, pid = close + 1 if _is(text, close, _CLOSE) else len(text), _number(text, at + 1, close)
+    if at > tag and _is(text, colon, _COLON):
+        spans[PROGRAM + 1], spans[PID] = at, pid
+        spans[MESSAGE] = colon + 2 if _is(text, colon + 1, _BLANK) else colon + 1
+    return True
+
+
 @compiled
-def split_tags(data: Array, starts: Array, ends: Array) -> tuple[Array, Array, Array]:
-    """For `program[pid]: text`: the end of the program, the pid (-1 for none) and the start of the text."""
-    programs, pids, texts = starts.copy(), np.full(len(starts), -1), starts.copy()
+def split_syslog(data: Array, starts: Array, ends: Array) -> tuple[Array, Array]:
+    """Which lines are `<priority>stamp node program[pid]: message`, as RFC 3164 has it, and their fields.
+
+    The priority and the pid are numbers, or -1. The others are a start in the line, and but for the message an end.
+    """
+    matched, fields = np.empty(len(starts), np.bool_), np.zeros((len(starts), MESSAGE + 1), np.int64)
     for row in range(len(starts)):
-        rest = data[starts[row] : ends[row]]
-        at, pid = 0, -1
-        while at < min(len(rest), _LONGEST_TAG) and rest[at] != _COLON and rest[at] != _OPEN and rest[at] != _BLANK:
-            at += 1
-        length = at
-        if at + 1 < len(rest) and rest[at] == _OPEN and _ZERO <= rest[at + 1] <= _NINE:
-            at, pid = at + 1, 0
-            while at < min(len(rest), length + 12) and _ZERO <= rest[at] <= _NINE:
-                at, pid = at + 1, 10 * pid + int(rest[at]) - _ZERO
-            at = at + 1 if at < len(rest) and rest[at] == _CLOSE else len(rest)
-        if length and at < len(rest) and rest[at] == _COLON:
-            programs[row], pids[row] = starts[row] + length, pid
-            texts[row] += at + (2 if at + 1 < len(rest) and rest[at + 1] == _BLANK else 1)
-    return programs, pids, texts
+        fields[row, PRIORITY] = fields[row, PID] = -1
+        matched[row] = _split_line(data[starts[row] : ends[row]], fields[row])
+    return matched, fields
+
+
+@in_place
+def _read_yearless(text: Array) -> tuple[int, int]:
+    at = 1 if _is(text, 0, _OPEN) else 0
+    if at + 5 < len(text) and _skip(text, at + 4, _BLANK, _BLANK) < _skip(text, at + 5, _UPPER_A, _LOWER_Z) - 1:
+        at = _skip(text, at + 4, _BLANK, _BLANK) if _skip(text, at, _UPPER_A, _LOWER_Z) == at + 3 else at  # a weekday
+    end = _syslog_stamp_end(text, at)
+    if not end or end < len(text) - (1 if text[-1] == _CLOSE else 0):
+        return -1, 0
+    month = 11
+    while month >= 0 and _MONTHS[month] != (text[at] | 32) << 16 | (text[at + 1] | 32) << 8 | (text[at + 2] | 32):
+        month -= 1
+    if month < 0:
+        return -1, 0
+    first = _skip(text, at + 3, _BLANK, _BLANK)
+    at = _skip(text, first, _ZERO, _NINE) + 1
+    day, hour = _number(text, first, at - 1), _number(text, at, at + 2)
+    minute, second = _number(text, at + 3, at + 5), _number(text, at + 6, at + 8)
+    digits = min(max(end - at - 9, 0), 9)
+    fraction = _number(text, at + 9, at + 9 + digits) * 10 ** (9 - digits) if digits else 0
+    is_valid = day > 0 and hour < 24 and minute < 60 and second <= 60
+    return month if is_valid else -1, ((day - 1) * 86_400 + hour * 3600 + minute * 60 + second) * 10**9 + fraction
+
+
+@compiled
+def read_yearless(offsets: Array, data: Array) -> tuple[Array, Array]:
+    """For stamps such as `Mar  1 10:00:00`: the month from 0, or -1 for another text, and the nanoseconds into it."""
+    months, within = np.empty(len(offsets) - 1, np.int64), np.empty(len(offsets) - 1, np.int64)
+    for row in range(len(months)):
+        months[row], within[row] = _read_yearless(data[offsets[row] : offsets[row + 1]])
+    return months, within

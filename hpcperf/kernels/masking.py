@@ -6,7 +6,7 @@ is a path or a long hexadecimal number, stands in quotes or after `=`, or is the
 
 import numpy as np
 
-from hpcperf.kernels.compiler import compiled
+from hpcperf.kernels.compiler import compiled, in_place
 from hpcperf.model.shapes import Array
 
 #: Only a message's first line counts, and of that the fields that begin within this many bytes.
@@ -33,7 +33,7 @@ _CLASSES = _classes()
 _DATE_NAMES = np.frombuffer(b"JanFebMarAprMayJunJulAugSepOctNovDecMonTueWedThuFriSatSun", np.uint8).reshape(-1, 3)
 
 
-@compiled
+@in_place
 def _is_date_name(text: Array, at: int) -> bool:
     for name in range(len(_DATE_NAMES)):
         if _DATE_NAMES[name, 0] == text[at] and _DATE_NAMES[name, 1] == text[at + 1]:  # noqa: SIM102
@@ -42,7 +42,7 @@ def _is_date_name(text: Array, at: int) -> bool:
     return False
 
 
-@compiled
+@in_place
 def _begins_date(text: Array, start: int) -> bool:
     """Whether names of days and months lead from here to a number."""
     at = start
@@ -53,72 +53,83 @@ def _begins_date(text: Array, start: int) -> bool:
     return bool(at > start and _CLASSES[text[at]] == _DIGIT)
 
 
-@compiled
+@in_place
 def _label_end(text: Array, start: int, end: int) -> int:
     """Where the variable begins in a field such as `pc:00ff`, `core.12` or `enabled.....1`."""
     seen = 0
     for at in range(start, end - 1):
-        if seen & _LETTER or (seen & _HEX and at - start != 2 and at - start != 4):  # `ff:` and `fead:` begin addresses
-            if text[at] == _COLON:
-                return at + 1
-            if text[at] == _DOT and text[at - 1] == _DOT and text[at + 1] != _DOT:
-                return at + 1
-            if text[at] == _DOT and _CLASSES[text[at + 1]] == _DIGIT:
-                return at + 1
+        is_dot, is_word = text[at] == _DOT, seen & _LETTER  # `ff:` may begin an address
+        if is_word and (text[at] == _COLON or (is_dot and _CLASSES[text[at + 1]] == _DIGIT)):
+            return at + 1
+        if is_dot and seen & (_HEX | _LETTER) and text[at - 1] == _DOT and text[at + 1] != _DOT:
+            return at + 1
         seen |= _CLASSES[text[at]]
         if seen & (_DIGIT | _SLASH):
             break
     return start
 
 
-@compiled
-def _is_wordless_variable(text: Array, start: int, end: int, seen: int, slashes: int) -> bool:
+@in_place
+def _is_wordless_variable(text: Array, start: int, end: int, seen: int) -> bool:
     """For a field that has no digit."""
     before, after = text[start - 1] if start else _BLANK, text[end] if end < len(text) else _BLANK
     if not seen & (_HEX | _LETTER):
         return False
     if before == _EQUALS and start > 1 and not _CLASSES[text[start - 2]] & (_SPACE | _BREAK):
         return True
-    if before == after and (before == _QUOTE or before == _APOSTROPHE):
+    if before == after and (before == _QUOTE or before == _APOSTROPHE):  # noqa: SIM109
         return True
-    if slashes:
+    if seen & _SLASH:
+        slashes = 0
+        for at in range(start, end):
+            slashes += _CLASSES[text[at]] == _SLASH
         return bool(slashes > 1 or _CLASSES[text[start]] == _SLASH or text[start] == _DOT or text[start] == _TILDE)
     if seen == _HEX and end - start >= 8:
         return True
     return end - start == 3 and _begins_date(text, start)
 
 
-@compiled
+@in_place
+def _put_wildcard(text: Array, start: int, stop: int, out: Array, size: int) -> int:
+    """`out` holds the field from `size` on. Keep its label and what ends its clause, and give the new size."""
+    end = stop
+    while text[end - 1] == _DOT or text[end - 1] == _COLON or text[end - 1] == _BANG or text[end - 1] == _QUERY:
+        end -= 1
+    size += _label_end(text, start, end) - start
+    out[size], out[size + 1], out[size + 2] = _OPEN, _STAR, _CLOSE
+    for at in range(end, stop):
+        out[size + 3 + at - end] = text[at]
+    return size + 3 + stop - end
+
+
+@in_place
 def _mask(text: Array, out: Array) -> int:
-    at = size = 0
-    while at < min(len(text), LONGEST_MASKED) and text[at] != _NEWLINE:
-        kind = _CLASSES[text[at]]
-        if kind & (_SPACE | _BREAK):
-            if kind == _BREAK or (size and out[size - 1] != _BLANK):
-                out[size] = text[at] if kind == _BREAK else _BLANK
-                size += 1
+    """Positions are unsigned in the inner loop, which spares it the test for negative indices."""
+    length, at, size, follows_blank = len(text), 0, 0, True
+    while at < min(length, LONGEST_MASKED):
+        start, seen, shift = at, 0, size - at
+        while at < length:
+            byte = text[np.uint64(at)]
+            kind = _CLASSES[byte]
+            if kind & (_SPACE | _BREAK):
+                break
+            out[np.uint64(at + shift)] = byte
+            seen |= kind
             at += 1
-            continue
-        start, seen, slashes = at, 0, 0
-        while at < len(text) and not _CLASSES[text[at]] & (_SPACE | _BREAK):
-            seen |= _CLASSES[text[at]]
-            slashes += _CLASSES[text[at]] == _SLASH
-            at += 1
-        end = kept = at
-        if seen & _DIGIT or _is_wordless_variable(text, start, at, seen, slashes):
-            # What ends a clause is no part of the value.
-            while text[end - 1] == _DOT or text[end - 1] == _COLON or text[end - 1] == _BANG or text[end - 1] == _QUERY:
-                end -= 1
-            kept = _label_end(text, start, end) if seen & _SIGN else start
-        for index in range(start, kept):
-            out[size] = text[index]
+        is_plain_word = seen & ~_HEX == _LETTER and follows_blank and at - start != 3
+        if at > start and not is_plain_word and (seen & _DIGIT or _is_wordless_variable(text, start, at, seen)):
+            size = _put_wildcard(text, start, at, out, size)
+        else:
+            size += at - start
+        if at == length or text[at] == _NEWLINE:
+            break
+        if _CLASSES[text[at]] == _BREAK:
+            out[size], follows_blank = text[at], False
             size += 1
-        if kept < end:
-            out[size], out[size + 1], out[size + 2] = _OPEN, _STAR, _CLOSE
-            size += 3
-        for index in range(end, at):
-            out[size] = text[index]
+        elif at > start or not follows_blank:
+            out[size], follows_blank = _BLANK, True
             size += 1
+        at += 1
     return size - 1 if size and out[size - 1] == _BLANK else size
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hpcperf.kernels.compiler import compiled
+from hpcperf.kernels.compiler import compiled, in_place
 from hpcperf.model.shapes import Array
 
 
@@ -23,13 +23,13 @@ def from_buffers(offsets: Array, data: Array) -> Any:
     return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
 
 
-@compiled
+@in_place
 def _put_uint32(out: Array, at: int, length: int) -> None:
     for byte in range(4):
         out[at + byte] = (length >> (8 * byte)) & 0xFF
 
 
-@compiled
+@in_place
 def _get_uint32(data: Array, at: int) -> int:
     length = 0
     for byte in range(4):

@@ -19,11 +19,13 @@ from hpcperf.model.shapes import Array
 #: The most words that the distinct masked messages may have between them.
 MOST_WORDS = 12_000_000
 _WORD = r"<\*>|[\pL_](?:[\pL_.@/+-]*[\pL_+-])?"
+#: All that lies between two spaces, less the punctuation that ends a clause.
+_TOKEN = r"[^ ]*[^ ,.:;]"
 #: Masking removes control characters, so this one can part words from what lies between them.
 _MARK = "\x01"
 #: How many different words make a place a variable: anywhere, first in the message, and beside another such place.
 _VARIANTS, _VARIANTS_FIRST, _VARIANTS_ADJACENT = 4, 8, 20
-_FEWEST_KEPT, _MOST_ROUNDS = 2, 4
+_FEWEST_KEPT, _MOST_ROUNDS = 2, 6
 #: What follows one of these is a name, so two different ones are enough.
 _NAMING = ("user", "host", "account", "partition", "queue", "group")
 #: These say what happened, so messages that differ in one are never the same event.
@@ -36,6 +38,7 @@ _OUTCOMES = """
 """.split()  # noqa: SIM905
 #: Lists of any length, and amounts in any unit, are the same event.
 _VARYING_TAILS = r"<\*>(?:,? ?<\*>| (?:[kKMGT]i?B|B|ns|us|ms)\b)+"
+_EMPTY_VALUE = r"(\pL=)([ ,;]|$)"
 
 
 class Templates(NamedTuple):
@@ -65,8 +68,8 @@ def _counts(keys: Array) -> Array:
 class _Words:
     """The words of distinct messages, one after another. Only messages with the same punctuation are compared."""
 
-    def __init__(self, texts: Any) -> None:
-        self._pieces = pc.split_pattern(pc.replace_substring_regex(texts, _WORD, rf"{_MARK}\0{_MARK}"), _MARK)
+    def __init__(self, texts: Any, word: str) -> None:
+        self._pieces = pc.split_pattern(pc.replace_substring_regex(texts, word, rf"{_MARK}\0{_MARK}"), _MARK)
         lengths = _numpy(pc.list_value_length(self._pieces)) // 2
         self.size = len(texts)
         self.owner = np.repeat(np.arange(self.size, dtype=np.int32), lengths)
@@ -78,8 +81,9 @@ class _Words:
             _numpy(pc.is_in(pc.utf8_lower(coded.dictionary), pa.array(words, pa.large_string())))[self.word]
             for words in ([WILDCARD], _OUTCOMES, _NAMING)
         )
+        self._holds_variable = _numpy(pc.match_substring(coded.dictionary, WILDCARD))[self.word]
         self.is_name = np.roll(names, 1) & (self.position > 0)
-        self._frame = _mixed(_numpy(pc.replace_substring_regex(texts, _WORD, _MARK).dictionary_encode().indices))
+        self._frame = _mixed(_numpy(pc.replace_substring_regex(texts, word, _MARK).dictionary_encode().indices))
         self._hash = _mixed(self.word.astype(np.int64) << 16 | self.position)
 
     @property
@@ -96,9 +100,18 @@ class _Words:
         np.add.at(hashes, self.owner[~blanked], self._hash[~blanked])
         return hashes
 
+    def _siblings(self) -> Array:
+        """The same number for words whose messages are equal in all else."""
+        return np.asarray(pd.factorize(self._without(np.zeros(len(self.word), bool))[self.owner] - self._hash)[0])
+
+    def dressed_variables(self) -> Array:
+        """Such as `LOCAL(<*>)`, where a message that is equal in all else has a bare variable."""
+        rest = self._siblings()
+        return np.asarray(self._holds_variable & ~self.is_variable & (np.bincount(rest, self.is_variable)[rest] > 0))
+
     def differing_alone(self) -> Array:
         """The words in which alone a message differs from several others, or from one with a variable there."""
-        rest = pd.factorize(self._without(np.zeros(len(self.word), bool))[self.owner] - self._hash)[0]
+        rest = self._siblings()
         variants = np.bincount(rest, self.may_vary)[rest]
         has_variable = np.bincount(rest, self.is_variable)[rest] > 0
         is_first = self.position == 0
@@ -123,7 +136,7 @@ class _Words:
 
     def leaves_enough(self, blanked: Array) -> Array:
         """`blanked`, in the messages that keep enough words to be told from others."""
-        kept = self.count(~self.is_variable & ~blanked)
+        kept = self.count(~self._holds_variable & ~blanked)
         return np.asarray(blanked & (kept >= np.maximum(self.count(blanked), _FEWEST_KEPT)))
 
     def with_wildcards(self, blanked: Array) -> Any:
@@ -135,10 +148,13 @@ class _Words:
 
 def _generalised(texts: Any) -> Any | None:
     """The texts with more wildcards; None if they need no more."""
-    words = _Words(texts)
+    words = _Words(texts, _WORD)
     blanked = words.leaves_enough(words.differing_alone())
     if not blanked.any():
         blanked = words.leaves_enough(words.differing_together())
+    if not blanked.any():
+        words = _Words(texts, _TOKEN)
+        blanked = words.leaves_enough(words.dressed_variables())
     return words.with_wildcards(blanked) if blanked.any() else None
 
 
@@ -162,6 +178,7 @@ def group_templates(masked: Any) -> tuple[Templates, Array]:
             break
         texts, of_rows = _distinct(wider, of_rows)
     shortened = pc.replace_substring_regex(texts, _VARYING_TAILS, WILDCARD)
+    shortened = pc.replace_substring_regex(shortened, _EMPTY_VALUE, rf"\1{WILDCARD}\2")
     is_shared = _counts(_numpy(shortened.dictionary_encode().indices)) > 1
     texts, of_rows = _distinct(pc.if_else(is_shared, shortened, texts), of_rows)
     order = _numpy(pc.sort_indices(texts))

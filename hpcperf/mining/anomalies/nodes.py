@@ -85,9 +85,7 @@ def _of_workflow(scope: Scope, marking: Marking) -> Iterator[Comparison]:
         if marking != Marking():
             raise
         return  # the logs are not a workflow's
-    # A slow node holds its tasks for longer, and its own load must not be taken for the reason.
-    executions.units.pop("node_load", None)
-    model_stages(executions)
+    model_stages(inner, executions)
     frame = executions.frame.dropna(subset="expected")
     tasks = frame[frame["node"] != NONE].groupby(["node", "attempt"])
     tasks = tasks.agg({"duration": "sum", "expected": "sum", "start": "min", "end": "max"})

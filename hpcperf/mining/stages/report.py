@@ -34,7 +34,7 @@ def _spread_shares(scope: Scope, frame: pd.DataFrame) -> "pd.Series[float]":
 
 
 def _slope_unit(unit: str) -> str:
-    return f"s/{unit}" if unit else "s"
+    return f"s/{unit or 'unit'}"
 
 
 def _coefficients(executions: Executions, models: dict[str, Model]) -> pd.DataFrame:
@@ -93,7 +93,7 @@ def _findings(table: pd.DataFrame, terms: pd.DataFrame, slow: pd.DataFrame) -> l
 
 
 def report_stages(scope: Scope, executions: Executions) -> Result:
-    models = model_stages(executions)
+    models = model_stages(scope, executions)
     terms = _coefficients(executions, models)
     table, every = _summary(scope, executions, models, terms), _executions_table(scope, executions)
     slow = every.to_pandas().query("slow").drop(columns="slow")

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hpcperf.kernels.log_lines import split_tags
+from hpcperf.kernels import log_lines as scan
 from hpcperf.model.shapes import Array
 from hpcperf.readers.logs import layouts
 from hpcperf.readers.logs.lines import Lines
@@ -68,7 +68,7 @@ def by_pattern(pattern: Pattern, lines: Lines) -> Fields:
 
 def _named_priorities(priorities: Cells, has_facility: bool = True) -> dict[str, Cells]:
     texts, codes = distinct(priorities)
-    numbers = [int(text) if text.isdecimal() and len(text) < 4 else None for text in texts.to_pylist()]
+    numbers = [int(text) if text.isdecimal() and len(text) < 4 else None for text in map(str, texts.to_pylist())]
     if not any(number is not None for number in numbers):
         return {}
     names = {"level": ["" if n is None else _LEVELS[n % 8] for n in numbers]}
@@ -78,11 +78,15 @@ def _named_priorities(priorities: Cells, has_facility: bool = True) -> dict[str,
 
 
 def _bsd_syslog(lines: Lines) -> Fields:
-    matched, groups, lengths = match_headers(lines.cut(), layouts.BSD_SYSLOG)
-    tags = lines.starts + lengths
-    programs, pids, texts = split_tags(lines.data, tags, lines.ends)
-    groups |= {"program": lines.cut(tags, programs), "pid": pa.array(pids, mask=pids < 0), "message": lines.cut(texts)}
-    return Fields(matched, _named_priorities(groups.pop("priority")) | groups)
+    """Most logs are of this form, and a kernel reads it four times as fast as a pattern."""
+    matched, found = scan.split_syslog(*lines)
+    columns = {"time": scan.TIME, "node": scan.NODE, "program": scan.PROGRAM}
+    groups = {
+        name: lines.cut(lines.starts + found[:, at], lines.starts + found[:, at + 1]) for name, at in columns.items()
+    }
+    priorities, groups["pid"] = (pa.array(found[:, at], mask=found[:, at] < 0) for at in (scan.PRIORITY, scan.PID))
+    groups["message"] = lines.cut(lines.starts + found[:, scan.MESSAGE])
+    return Fields(matched, _named_priorities(priorities) | groups)
 
 
 def _ietf_syslog(lines: Lines) -> Fields:

@@ -2,13 +2,10 @@
 
 import re
 
-_PRIORITY = r"(?:<(?P<priority>\d{1,3})>)"
 _ISO = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[-+]\d\d:?\d\d)?"
-#: What precedes the tag: RFC 3164's stamp, or the ISO stamp that rsyslog and journalctl put in its place.
-BSD_SYSLOG = rf"^{_PRIORITY}?(?P<time>[A-Z][a-z][a-z] +\d\d? \d\d:\d\d:\d\d(?:\.\d+)?|{_ISO}) +(?P<node>\S+) ?"
 _ELEMENT = r'\[(?:[^"\]]|"(?:[^"\\]|\\.)*")*\]'
 IETF_SYSLOG = (
-    rf"^{_PRIORITY}?1 (?P<time>{_ISO}|-) (?P<node>\S+) (?P<program>\S+) (?P<pid>\S+) (?P<msgid>\S+) "
+    rf"^(?:<(?P<priority>\d+)>)?1 (?P<time>{_ISO}|-) (?P<node>\S+) (?P<program>\S+) (?P<pid>\S+) (?P<msgid>\S+) "
     rf"(?P<data>-|(?:{_ELEMENT})+) ?\x{{feff}}?"
 )
 SLURM = rf"^\[(?P<time>{_ISO})\] +"

@@ -9,21 +9,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hpcperf.kernels.log_lines import read_yearless
+from hpcperf.kernels.strings import buffers_of
 from hpcperf.model.shapes import MISSING, Array
 from hpcperf.model.times import SECOND, Clock, format_stamp, nanoseconds_per, parse_stamp
 from hpcperf.model.units import dimension_of
 from hpcperf.readers.options import Options
 from hpcperf.readers.source import Source
 from hpcperf.readers.tables import counts, dates
-from hpcperf.readers.tables.cells import Cells, distinct, extract, matches, to_numpy
+from hpcperf.readers.tables.cells import Cells, distinct, matches, to_numpy
 from hpcperf.readers.tables.dates import DAY, Readings
 
 _NUMBER = r"^\d{1,19}(\.\d+)?$"
-_YEARLESS = (
-    r"^(?:[A-Z][a-z][a-z],? )?(?P<month>[A-Za-z]{3}) +(?P<day>\d\d?) +(?P<clock>\d\d:\d\d:\d\d)"
-    r"(?:[.,](?P<fraction>\d{1,9}))?$"
-)
-_MONTHS = pa.array(["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"])
 #: Lines are at most this far out of order. A longer step back begins a new year.
 _DISORDER_MONTHS = 1
 _YEAR_REMEDY = "--start DATE gives the year of the first line"
@@ -35,19 +32,12 @@ class Style(Enum):
     ABSENT = auto()
 
 
-def _integers(digits: Cells) -> Array:
-    return to_numpy(pc.utf8_lpad(digits, 1, "0").cast(pa.int64()))
-
-
 def _without_year(texts: Cells) -> tuple[Array, Array]:
-    """The month from 0, or -1 if the text is no such stamp; and the time since the month began."""
-    parts = extract(texts, _YEARLESS)[1]
-    months = to_numpy(pc.index_in(pc.ascii_lower(parts["month"]), _MONTHS.cast(parts["month"].type)).fill_null(-1))
-    clock, days = _integers(pc.replace_substring(parts["clock"], ":", "")), _integers(parts["day"]) - 1
-    hour, minute, second = clock // 10_000, clock // 100 % 100, clock % 100
-    within = days * DAY + (hour * 3600 + minute * 60 + second) * SECOND
-    is_valid = (days >= 0) & (hour < 24) & (minute < 60) & (second <= 60)
-    return np.where(is_valid, months, -1), within + _integers(pc.utf8_rpad(parts["fraction"], 9, "0"))
+    return read_yearless(*buffers_of(texts))
+
+
+def _trimmed(texts: Cells) -> Cells:
+    return pc.ascii_trim(texts.cast(pa.string()), " \t[]")
 
 
 def _running_months(months: Array, previous: int) -> Array:
@@ -77,23 +67,28 @@ class Spelling:
 
     def read(self, source: Source, cells: Cells) -> tuple[Readings, Array]:
         """The stamps, and for each the value of `month` once it has been read."""
-        texts, codes = distinct(cells)
-        texts, months = pc.utf8_trim(texts.cast(pa.string()), " \t[]"), np.full(len(cells), self.month)
-        if self.style == Style.NUMBER:
-            times = counts.scale(pc.if_else(matches(texts, _NUMBER), texts, None), self.per_unit)
-            return Readings(times[codes], np.zeros(len(cells), bool)), months
-        if "%" in self.stated:
-            return dates.read_formatted(texts, self.stated).take(codes), months
-        own_months, within = _without_year(texts)
-        readings, dated = Readings(np.full(len(texts), MISSING), np.ones(len(texts), bool)), own_months < 0
-        if dated.any():
-            readings.times[dated], readings.local[dated] = self._read_dates(source, texts.filter(dated))
-        readings = readings.take(codes)
-        if (yearless := ~dated[codes]).any():
-            running = _running_months(own_months[codes[yearless]], self.month)
-            readings.times[yearless] = _in_months(running, within[codes[yearless]])
+        months = np.full(len(cells), self.month)
+        if self.style == Style.NUMBER or "%" in self.stated:
+            return self._read_dated(source, cells), months
+        own_months, within = _without_year(cells)
+        readings, yearless = Readings(np.full(len(cells), MISSING), np.ones(len(cells), bool)), own_months >= 0
+        if not yearless.all():
+            readings.times[~yearless], readings.local[~yearless] = self._read_dated(source, cells.filter(~yearless))
+        if yearless.any():
+            running = _running_months(own_months[yearless], self.month)
+            readings.times[yearless] = _in_months(running, within[yearless])
             months = np.append(self.month, running)[np.cumsum(yearless)]
         return readings, months
+
+    def _read_dated(self, source: Source, cells: Cells) -> Readings:
+        texts, codes = distinct(cells)
+        texts = _trimmed(texts)
+        if self.style == Style.NUMBER:
+            times = counts.scale(pc.if_else(matches(texts, _NUMBER), texts, None), self.per_unit)
+            return Readings(times[codes], np.zeros(len(cells), bool))
+        if "%" in self.stated:
+            return dates.read_formatted(texts, self.stated).take(codes)
+        return self._read_dates(source, texts).take(codes)
 
     def _read_dates(self, source: Source, texts: Cells) -> Readings:
         def unknown_zone(zone: str) -> None:
@@ -114,7 +109,7 @@ def settle_spelling(source: Source, options: Options, sample: Cells | None) -> S
     is_format = "%" in stated or stated.lower() in dates.ORDERS
     if stated and not is_format and dimension_of(stated) != "time":
         raise source.error(f"[{stated}] does not say how to read a time. Use a unit, dmy, mdy, ymd or a format.")
-    texts = pc.utf8_trim(sample.cast(pa.string()), " \t[]")
+    texts = _trimmed(sample)
     are_numbers = matches(texts, _NUMBER)
     if 2 * are_numbers.sum() > len(texts) and not is_format:
         return _of_numbers(to_numpy(texts.filter(are_numbers).cast(pa.float64())), stated)
