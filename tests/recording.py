@@ -15,7 +15,7 @@ HPCPERF = [sys.executable, "-m", "hpcperf"]
 #: mpirun opens TCP ports, so it gets a network of its own.
 _ALONE = ["unshare", "-nu", "sh", "-c", 'ip link set lo up && hostname localhost && exec "$@"', "sh"]
 _AS_ROOT = ["env", "OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1", "OMP_NUM_THREADS=1"]
-_MPIRUN = "mpirun --oversubscribe --bind-to none --mca pml ob1 --mca btl self,vader --mca mpi_yield_when_idle 1".split()
+_MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none", "--mca", "pml", "ob1", "--mca", "btl", "self,vader"]
 
 
 @functools.cache
@@ -31,7 +31,7 @@ needs_mpi = pytest.mark.skipif(bool(_lacks_for_mpi()), reason=f"needs {_lacks_fo
 
 
 def mpirun(ranks):
-    return [*_MPIRUN, "-np", str(ranks)]
+    return [*_MPIRUN, "--mca", "mpi_yield_when_idle", "1", "-np", str(ranks)]
 
 
 def alone(command):

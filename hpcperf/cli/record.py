@@ -3,6 +3,7 @@ import resource
 import signal
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import click
@@ -11,6 +12,12 @@ import hpcperf
 from hpcperf.cli.output import printable, prints, show
 
 _ON_OFF = click.Choice(["on", "off"], case_sensitive=False)
+
+
+def _print_include(context: click.Context, parameter: click.Parameter, is_given: bool) -> None:
+    if is_given:
+        click.echo(Path(hpcperf.__file__).parent / "runtime")
+        context.exit()
 
 
 @click.command()
@@ -24,6 +31,14 @@ _ON_OFF = click.Choice(["on", "off"], case_sensitive=False)
 @click.option("--set", "metadata", metavar="KEY=VALUE", multiple=True, help="Metadata of the run.")
 @click.option("--switch", type=_ON_OFF, help="With no command: switch the regions of a run that is being recorded.")
 @click.option("--phase", metavar="NAME", help="Switch only the regions inside this phase.")
+@click.option(
+    "--include-dir",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_include,
+    help="Print the folder of hpcperf.h and hpcperf.f90, and exit.",
+)
 @prints
 def record(
     store: str, command: tuple[str, ...], regions: str, switch: str | None, phase: str | None, form: str, **options: Any

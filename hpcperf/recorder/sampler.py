@@ -90,9 +90,9 @@ class SwitchWatcher:
         except (OSError, ValueError):
             self._lose()
         # A held value speaks only up to the last reading.
-        for channel, (_, value) in self._series.items() if ended else ():
-            self._add(channel, time.time_ns(), value)
         if ended:
+            for channel, (_, value) in self._series.items():
+                self._add(channel, time.time_ns(), value)
             self._connection.close()
 
     def _lose(self) -> None:

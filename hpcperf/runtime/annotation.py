@@ -109,7 +109,7 @@ if FOLDER:
 
 
 def region(name: str) -> Region:
-    """A part of the program, as a context manager or a decorator. Regions nest, and are cheap enough for inner loops."""
+    """A part of the program, as a context manager or a decorator. Regions nest, and suit inner loops."""
     try:
         return _regions[name]
     except (KeyError, TypeError):

@@ -42,7 +42,7 @@ _USAGE = (
 
 
 class ScaledTotal:
-    """A counter that shares the hardware with others runs only part of the time; each gain is scaled by its own part."""
+    """A counter that shares the hardware runs only part of the time. Each gain is scaled by its own part."""
 
     def __init__(self) -> None:
         self.was_scaled = False

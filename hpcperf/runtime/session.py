@@ -154,4 +154,4 @@ class Session:
 
 
 def sampler_command(folder: Path) -> list[str]:
-    return [sys.executable, "-m", "hpcperf.recorder.node", str(folder)]
+    return [sys.executable, "-P", "-m", "hpcperf.recorder.node", str(folder)]

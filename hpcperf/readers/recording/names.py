@@ -8,10 +8,20 @@ from msgspec import Struct
 from hpcperf.model.contexts import CONTEXT_KEYS, Frame
 from hpcperf.model.metrics import Kind
 from hpcperf.model.notes import Level
+from hpcperf.readers.part import Part
 
-#: An attribute of one of these names gets an underscore, since the name is a key already.
-_TAKEN = {*CONTEXT_KEYS, "run", "node", "rank", "thread", "iteration", "time", "device", "location", "context"}
+#: Questions give these words a meaning already.
+_KEYS = {*CONTEXT_KEYS, "run", "node", "rank", "thread", "iteration", "time", "device", "location", "context", "call"}
+_MEASURES = {"energy", "power", "duration", "elapsed", "calls", "messages", "bytes"}
 _MPI_CALL = re.compile(r"MPI_[A-Z][a-z_]+")
+
+
+def free_name(name: str, part: Part) -> str:
+    """The name of an attribute or a value, which must not be taken for a key or a measure: a system's `energy`, say."""
+    if name.casefold() not in _KEYS | _MEASURES:
+        return name
+    part.note("repaired", f"The program's {name} is called {name}_, since questions use that word", metric=f"{name}_")
+    return f"{name}_"
 
 
 class FrameName(Struct, tag="frame"):
@@ -27,8 +37,8 @@ class Attributes(Struct, tag="attributes"):
     number: int
     key: list[tuple[str, str]]
 
-    def frames(self) -> list[Frame]:
-        return [Frame(f"{name}_" if name in _TAKEN else name, text, region=False) for name, text in self.key]
+    def frames(self, part: Part) -> list[Frame]:
+        return [Frame(free_name(name, part), text, region=False) for name, text in self.key]
 
 
 class ValueName(Struct, tag="value"):

@@ -18,7 +18,10 @@ from hpcperf.readers.recording.threads import NEVER, MessageSink, ThreadReader
 from hpcperf.runtime import spool
 
 _CUT_SHORT = "A process had not ended its spool file, as after a crash; up to a second of its last events may be lost"
-_BETWEEN_PHASES = "A process's counters are read at the edges of phases and ten times a second; regions share what lies between by time"
+_BETWEEN_PHASES = (
+    "is counted from a process's first annotation, and read at the edges of phases and ten times a second; "
+    "regions share what lies between by time"
+)
 _BATCH_BYTES = 1 << 21
 _SOFTWARE_COUNTERS = ("cpu_time", "page_faults")
 
@@ -133,9 +136,9 @@ class FileReader:
             case names.FrameName():
                 self._names.frames[one.number] = one
             case names.Attributes():
-                self._names.attributes[one.number] = one.frames()
+                self._names.attributes[one.number] = one.frames(self._part)
             case names.ValueName():
-                self._names.values[one.number] = one.key
+                self._names.values[one.number] = names.free_name(one.key, self._part)
             case names.SeriesGroup():
                 self._groups[one.group] = _Readings(one)
             case names.Remark():
@@ -180,7 +183,7 @@ class FileReader:
         track = self._part.add_series(Meaning(metric, labels), self.file.header.node, owner)
         self._part.series[track].periodic = periodic
         if self.file.role == PROCESS and not any(note.metric == metric.name for note in self._part.notes):
-            self._part.note("assumed", _BETWEEN_PHASES, metric=metric.name)
+            self._part.note("assumed", f"{metric.name} {_BETWEEN_PHASES}", metric=metric.name)
         return track
 
     def _finish(self) -> None:

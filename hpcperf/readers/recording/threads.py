@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from hpcperf.kernels import stacks
 from hpcperf.kernels.groups import group_rows
@@ -186,5 +187,6 @@ class ThreadReader:
         for number in np.unique(numbers).tolist():
             if meaning := self._part.meaning(self._names.values[number], kind=Kind.INSTANT):
                 rows = np.flatnonzero(numbers == number)
-                named = {self._part.value_column("samples", meaning.metric): values[rows]}
+                metric = structs.replace(meaning.metric, quantity="")  # a model's temperature is not the machine's
+                named = {self._part.value_column("samples", metric): values[rows]}
                 self._part.add("samples", self._track(), take(columns, rows) | named)

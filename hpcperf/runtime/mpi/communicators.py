@@ -100,6 +100,7 @@ class Communicators:
             trace(name)
             trace(name.capitalize())
         methods |= {name: self._maker(getattr(base, name)) for name in _MAKERS if hasattr(base, name)}
+        methods["__reduce__"] = lambda one: "COMM_WORLD" if one == self._world else base(one).__reduce__()
         methods["Abort"] = _flushing(base.Abort)
         return type(base.__name__, (base,), methods)
 

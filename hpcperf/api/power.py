@@ -1,0 +1,210 @@
+"""Managing a node's power by phase, and profiling it for the planner."""
+
+import csv
+import os
+import re
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+from hpcperf.model.errors import HpcperfError, listing
+from hpcperf.model.result import Result
+from hpcperf.model.times import SECOND, format_stamp, parse_duration
+from hpcperf.runtime import spool
+from hpcperf.runtime.identity import node_name
+
+if TYPE_CHECKING:
+    from hpcperf.recorder.power.switches import Switch
+
+__all__ = ["characterize", "daemon"]
+
+AnyPath = str | os.PathLike[str]
+_STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+_HERTZ = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9}
+
+
+def daemon(
+    *,
+    socket: AnyPath | None = None,
+    sysfs: AnyPath | None = None,
+    proc: AnyPath | None = None,
+    plan: AnyPath | None = None,
+    allow: str | Iterable[str] = (),
+    min_phase: str | float = 0.01,
+    dry_run: bool = False,
+    log: TextIO | None = None,
+    stop: threading.Event | None = None,
+) -> Result:
+    """Lower this node's devices while no process needs them, until `stop` is set or a signal comes.
+
+    Parameters
+    ----------
+    socket
+        Where programs reach it. Its lock and its state file lie beside that.
+    sysfs, proc
+        Folders that stand for /sys and /proc. With another `sysfs`, nothing real is touched: no GPU is set, and only
+        the processes of `proc` count as sharing its CPUs.
+    plan
+        A plan from `tune plan`, for the phases in which a program declares no need of the CPU.
+    allow
+        Who may call: USER or @GROUP, each perhaps with the CPUs that they may touch, as in `ada:0-15`. By default all.
+    min_phase
+        No phase shorter than this is switched for.
+    dry_run
+        Decide and record, but change nothing.
+    log
+        Takes each switch as a line of CSV.
+
+    Returns
+    -------
+    The number of switches of each device.
+    """
+    from hpcperf.model.power import read_plan
+    from hpcperf.recorder.gpus import open_gpus
+    from hpcperf.recorder.power import devices as kinds
+    from hpcperf.recorder.power.arbiter import Arbiter
+    from hpcperf.recorder.power.callers import Permissions, Processes
+    from hpcperf.recorder.power.daemon import Daemon, listening
+    from hpcperf.recorder.power.journal import SYSFS, Journal, socket_path
+
+    root, stop = _folder(sysfs or SYSFS, "--sysfs"), stop or threading.Event()
+    processes, every_cpu = Processes(_folder(proc or "/proc", "--proc"), root), kinds.online_cpus(root)
+    permissions = Permissions([allow] if isinstance(allow, str) else allow, every_cpu)
+    shortest, planned = _seconds(min_phase, "--min-phase"), read_plan(plan) if plan else None
+    found = kinds.sysfs_devices(root) + (kinds.gpu_devices(*open_gpus()[:2]) if root == SYSFS else [])
+    devices = [device for device in found if dry_run or device.is_writable()]
+    if not devices:
+        cause = "this user may not set them. Run as root, or with --dry-run" if found else "there are none"
+        raise HpcperfError(f"{root}: the daemon needs cpufreq, a GPU or runtime power management, and {cause}.")
+    if planned and not any(device.resource == "cpu" for device in devices):
+        raise HpcperfError(f"--plan sets CPU frequencies, and {root} has no cpufreq that this user may set.")
+    with _stopped_by_signals(lambda _: stop.set()), Journal(socket_path(socket, root), root, found, dry_run) as journal:
+        arbiter, minds_others = Arbiter(devices, every_cpu, shortest, planned), root == SYSFS or proc is not None
+        server = Daemon(
+            devices, journal, arbiter, permissions, processes, minds_others=minds_others, dry_run=dry_run,
+            log=_logger(log), say=spool.warn,
+        )  # fmt: skip
+        while journal.notes:
+            spool.warn(journal.notes.pop(0))
+        with listening(journal.socket) as listener:
+            names = listing(device.name for device in devices)
+            spool.warn(f"listening on {journal.socket}{' (dry run)' if dry_run else ''}, for {names}.")
+            server.serve(listener, stop)
+    import pandas as pd
+
+    counts = {"device": [one.name for one in devices], "switches": [server.switchboard.counts[one] for one in devices]}
+    return Result(pd.DataFrame(counts), {"switches": "count"}, journal.notes, keys=["device"])
+
+
+def characterize(
+    *,
+    output: AnyPath | None = None,
+    seconds: str | float = 0.5,
+    repeats: int = 2,
+    workers: int | None = None,
+    frequency: str | float | Iterable[str | float] = (),
+    scratch: AnyPath = ".",
+    sysfs: AnyPath | None = None,
+    socket: AnyPath | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Result:
+    """Measure the time, power and energy of bound kernels and their mixes, at each frequency that this node has.
+
+    Parameters
+    ----------
+    output
+        Where to write the node profile, which `tune plan` reads.
+    seconds
+        How long each pattern takes at the highest frequency.
+    workers
+        How many CPUs work. By default, all that this process may use.
+    frequency
+        The frequencies to try, in hertz or as text such as `2.4GHz`. By default, all.
+    scratch
+        A folder on the disk that the I/O kernel is to use.
+    socket
+        That of the power daemon, whose lock and state file it shares.
+
+    Returns
+    -------
+    The means for each pattern and frequency. What could not be measured is missing, and the notes say why.
+    """
+    import msgspec
+    import pandas as pd
+
+    from hpcperf.model.power import write
+    from hpcperf.recorder.power import characterize as bench
+    from hpcperf.recorder.power.journal import SYSFS, socket_path
+
+    root, length = _folder(sysfs or SYSFS, "--sysfs"), _seconds(seconds, "--seconds")
+    if repeats < 1 or not length:
+        raise HpcperfError("--repeats and --seconds must be above 0.")
+    for folder, option in ((Path(output or scratch).expanduser().parent, "--output"), (Path(scratch), "--scratch")):
+        if (output or option == "--scratch") and not os.access(_folder(folder, option), os.W_OK):
+            raise HpcperfError(f"{option}: {folder} cannot be written. Choose another folder.")
+    given = [frequency] if isinstance(frequency, str | int | float) else frequency
+    hertz = [_hertz(word) for entry in given for word in str(entry).split(",")]
+    options = bench.Options(
+        root, socket_path(socket, root), _folder(scratch, "--scratch"), length, repeats, workers, hertz
+    )
+    with _stopped_by_signals(lambda number: sys.exit(128 + number)):
+        profile = bench.characterize(options, progress)
+    if output:
+        write(profile, output)
+    units = {"frequency": "Hz", "time": "s", "power": "W", "energy": "J"}
+    measured = pd.DataFrame(msgspec.to_builtins(profile.measurements)).astype(dict.fromkeys(units, float))
+    groups = measured.groupby(["pattern", "frequency"], dropna=False)
+    means = groups[["time", "power", "energy"]].mean().assign(time_std=groups["time"].std()).reset_index()
+    written = f"The node profile is in {output}." if output else "-o FILE writes the node profile, for `tune plan`."
+    notes = [f"{profile.workers} workers; means of {repeats} repeats.", *profile.notes, written]
+    return Result(means, units | {"time_std": "s"}, notes, keys=["pattern", "frequency"])
+
+
+def _folder(path: AnyPath, option: str) -> Path:
+    if not (folder := Path(path).expanduser().resolve()).is_dir():
+        raise HpcperfError(f"{option}: {path} is no directory.")
+    return folder
+
+
+def _seconds(given: str | float, option: str) -> float:
+    text = str(given).strip()
+    try:
+        return parse_duration(f"{text}s" if text[-1:].isdecimal() else text) / SECOND
+    except HpcperfError as problem:
+        raise HpcperfError(f"{option}: {problem}") from None
+
+
+def _hertz(text: str) -> float:
+    if not (match := re.fullmatch(r"\s*(\d+\.?\d*(?:e\+?\d+)?)\s*(?:([kmg]?)hz)?\s*", text.lower())):
+        raise HpcperfError(f"--frequency {text!r} is no frequency. Write one as 2.4GHz or 1800MHz.")
+    return float(match[1]) * _HERTZ[match[2] or ""]
+
+
+def _logger(log: TextIO | None) -> Callable[["Switch"], None]:
+    """A log that fails must not stop the daemon."""
+    node = node_name()
+
+    def write(*row: object) -> None:
+        with suppress(OSError, ValueError):
+            if log:
+                csv.writer(log, lineterminator="\n").writerow(row)
+                log.flush()
+
+    write("time", "node", "sensor", "setting")
+    return lambda switch: write(format_stamp(switch.time), node, switch.device.name, f"{switch.value:.15g}")
+
+
+@contextmanager
+def _stopped_by_signals(stop: Callable[[int], object]) -> Iterator[None]:
+    numbers = _STOPPING if threading.current_thread() is threading.main_thread() else ()
+    heeded = [number for number in numbers if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN]
+    earlier = {number: signal.signal(number, lambda received, _: stop(received)) for number in heeded}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
