@@ -159,7 +159,7 @@ class Matching:
         wanted = self.members if communicators is None else communicators
         plan = _Numbering(self._stretches, self._census, self.members, wanted)
         batches = list(self._batches(plan.firsts))
-        table = _Instances(plan.total)
+        table = Instances(plan.total)
         for wave in range(0, len(batches), _TASKS_PER_WAVE):
             tasks = [partial(self._gather, plan, batch) for batch in batches[wave : wave + _TASKS_PER_WAVE]]
             for instances, found in run_all("gather", tasks):
@@ -173,15 +173,15 @@ class Matching:
             [plan.numbered(index, self._records.read(reader, self._stretches[index], COLLECTIVE)) for index in batch]
         )
 
-    def _gather(self, plan: "_Numbering", batch: list[int]) -> tuple[Array, "_Instances"]:
+    def _gather(self, plan: "_Numbering", batch: list[int]) -> tuple[Array, "Instances"]:
         parts = self._parts(plan, batch)
         slots, first = group_rows([parts["instance"]], len(parts["instance"]))
-        found = _Instances(len(first))
+        found = Instances(len(first))
         found.add(slots.astype(np.int64), parts)
         return parts["instance"][first], found
 
     def _spread(
-        self, plan: "_Numbering", table: "_Instances", batch: list[int], summarise: Callable[[Collectives], T]
+        self, plan: "_Numbering", table: "Instances", batch: list[int], summarise: Callable[[Collectives], T]
     ) -> T:
         parts = self._parts(plan, batch)
         return summarise(Collectives(parts, parts.pop("number"), *table.extremes(parts["instance"])))
@@ -232,7 +232,7 @@ class _Numbering:
         return parts if is_kept.all() else take(parts, np.flatnonzero(is_kept))
 
 
-class _Instances:
+class Instances:
     """What all ranks' parts say of each collective: the extremes of `Collectives`, each kept as a largest value."""
 
     _EXTREMES, _FIRST_DONE = 4, 1
@@ -247,7 +247,7 @@ class _Instances:
         for row, values in enumerate((enter, -time, *of_root)):
             keep_largest(slots, values, rank, self._times[row], self._ranks[row])
 
-    def absorb(self, slots: Array, other: "_Instances") -> None:
+    def absorb(self, slots: Array, other: "Instances") -> None:
         for row in range(self._EXTREMES):
             keep_largest(slots, other._times[row], other._ranks[row], self._times[row], self._ranks[row])
 

@@ -9,13 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcperf.kernels.groups import group_counts, group_rows
-from hpcperf.kernels.matching import enclosing_calls
+from hpcperf.kernels.matching import enclosing_calls, read_only
 from hpcperf.model.activity import COMPUTE
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import MESSAGE_KINDS, MISSING, NONE, Array, Columns, concatenate, take
-from hpcperf.query.states import state_ends
 from hpcperf.store.runs import Run, RunTable
-from hpcperf.store.tables import ChunkReader
+from hpcperf.store.tables import ChunkReader, Table
 
 SEND, RECEIVE, COLLECTIVE = range(3)
 #: Records that cannot be matched: with no known peer or communicator, or the end of a non-blocking collective.
@@ -29,8 +28,9 @@ _FLOWS = (
     r"reduce|gatherv?",
 )
 #: In these, ranks that exchange nothing need not wait for each other.
-_UNEVEN = re.compile(r".*[vw]|reduce_scatter")
+UNEVEN = re.compile(r".*[vw]|reduce_scatter")
 _COMPLETION = re.compile(r"p?mpi_(wait|test)(all|any|some)?_?", re.IGNORECASE)
+_STATE_COLUMNS = ("time", "context", "call")
 
 
 class Stretch(NamedTuple):
@@ -69,15 +69,29 @@ def stretches_of(run: Run) -> list[Stretch]:
     return stretches
 
 
+def rows_in(reader: ChunkReader, stretch: Stretch, table: Table, block: int) -> slice:
+    """The rows of a block that are in the stretch."""
+    if table.first[block] < stretch.start or table.last[block] >= stretch.end:
+        return slice(*np.searchsorted(reader.blocks(table, "time", block), [stretch.start, stretch.end]))
+    return slice(0, int(table.stop[block] - table.start[block]))
+
+
+def kind_codes(table: Table) -> Array:
+    """The kind that each code of the column `kind` stands for."""
+    labels = table.labels("kind")
+    return np.array([MESSAGE_KINDS.index(label) if label in MESSAGE_KINDS else UNUSABLE for label in labels], np.int32)
+
+
 @cache
-def _flow_of(operation: str) -> int:
+def flow_of(operation: str) -> int:
     return next((flow for flow, pattern in enumerate(_FLOWS) if re.fullmatch(pattern, operation)), OTHER)
 
 
 class RecordReader:
     def __init__(self, run: Run) -> None:
         self.run = run
-        self._completes = np.array([bool(_COMPLETION.fullmatch(name)) for name in run.context_values("region")])
+        #: By context: whether it is a call that completes non-blocking operations.
+        self.completes = np.array([bool(_COMPLETION.fullmatch(name)) for name in run.context_values("region")])
         activity = run.context_values("activity")
         self._is_call = np.asarray((activity != COMPUTE) & (activity != NONE))
 
@@ -95,15 +109,12 @@ class RecordReader:
     def _kinds(self, reader: ChunkReader, stretch: Stretch, entry: RunTable, block: int) -> tuple[slice, Array]:
         """The rows of a block that are in the stretch, and their kinds."""
         table = entry.table
-        rows = slice(0, int(table.stop[block] - table.start[block]))
-        if table.first[block] < stretch.start or table.last[block] >= stretch.end:
-            rows = slice(*np.searchsorted(reader.blocks(table, "time", block), [stretch.start, stretch.end]))
-        codes = [MESSAGE_KINDS.index(label) if label in MESSAGE_KINDS else UNUSABLE for label in table.labels("kind")]
-        kind = np.array(codes, np.int32)[reader.blocks(table, "kind", block)[rows]]
+        rows = rows_in(reader, stretch, table, block)
+        kind = kind_codes(table)[reader.blocks(table, "kind", block)[rows]]
         is_collective = kind == COLLECTIVE
         kind[~is_collective & (reader.blocks(table, "peer", block)[rows] == MISSING)] = UNUSABLE
         if is_collective.any():
-            is_unusable = self._completes[entry.contexts[reader.blocks(table, "context", block)[rows]]]
+            is_unusable = self.completes[entry.contexts[reader.blocks(table, "context", block)[rows]]]
             is_unusable |= reader.blocks(table, "communicator", block)[rows] == MISSING
             kind[is_collective & is_unusable] = UNUSABLE
         return rows, kind
@@ -126,35 +137,33 @@ class RecordReader:
             batch["context"] = entry.contexts[batch["context"]]
             if kind == COLLECTIVE:
                 labels, operation = table.labels("operation"), reader.blocks(table, "operation", block)[rows]
-                batch["flow"] = np.array([_flow_of(label) for label in labels], np.int32)[operation]
-                batch["is_uneven"] = np.array([bool(_UNEVEN.fullmatch(label)) for label in labels])[operation]
+                batch["flow"] = np.array([flow_of(label) for label in labels], np.int32)[operation]
+                batch["is_uneven"] = np.array([bool(UNEVEN.fullmatch(label)) for label in labels])[operation]
                 batch["bytes_received"] = reader.blocks(table, "bytes_received", block)[rows]
             location = int(entry.locations[table.track[block]])
             batch["location"] = np.full(len(rows), location, np.int32)
             batch["rank"] = np.full(len(rows), stretch.rank, np.int32)
-            batches.append(batch | self._calls(reader, location, batch["time"], batch["context"], kind == SEND))
+            is_send = np.full(len(rows), kind == SEND)
+            batches.append(batch | self.calls(reader, location, batch["time"], batch["context"], is_send))
         records = concatenate(batches)
         if np.any(records["location"][1:] != records["location"][:-1]):
             records = take(records, np.lexsort((records["location"], records["time"])))
         return records
 
-    def _calls(self, reader: ChunkReader, location: int, time: Array, context: Array, is_send: bool) -> Columns:
+    def calls(self, reader: ChunkReader, location: int, time: Array, context: Array, is_send: Array) -> Columns:
+        """The `enter` and `leave` of the communication call around each of a location's records, or MISSING."""
         enter, leave = np.full((2, len(time)), MISSING)
-        waiting = np.flatnonzero(self._is_call[context])
-        blocks = self.run.blocks_between(location, int(time[0]) - 1, self.run.end + 1) if len(waiting) else []
-        for entry, block in blocks:
-            table = entry.table
-            # A send at the very end of a call may still turn out to be of the next, but only if that begins at once.
-            waiting = waiting[(leave[waiting] == MISSING) | (time[waiting] >= table.first[block])]
-            if not len(waiting):
+        is_settled = ~self._is_call[context]
+        for entry, block in self.run.blocks_between(location, int(time[0]) - 1, self.run.end + 1) if len(time) else []:
+            table, first_open = entry.table, int(np.argmin(is_settled))
+            if is_settled[first_open]:
                 break
-            due = waiting[: np.searchsorted(time[waiting], table.end[block], "right")]
-            if len(due):
-                ends = state_ends(table, block, block, reader.blocks(table, "time", block))
-                contexts = entry.contexts[reader.blocks(table, "context", block)]
-                states = ends, contexts, reader.blocks(table, "call", block)
-                enters, leaves = enter[due], leave[due]
-                settled = enclosing_calls(time[due], context[due], is_send, states, len(self._is_call), enters, leaves)
-                enter[due], leave[due] = enters, leaves
-                waiting = np.concatenate([due[~settled], waiting[len(due) :]])
+            due = slice(first_open, int(np.searchsorted(time, table.end[block], "right")))
+            if due.stop > due.start:
+                starts, contexts, lengths = (read_only(reader.blocks(table, name, block)) for name in _STATE_COLUMNS)
+                states = starts, contexts, lengths, int(table.end[block])
+                records = read_only(time[due]), context[due], is_send[due]
+                enclosing_calls(
+                    records, states, entry.contexts, len(self._is_call), enter[due], leave[due], is_settled[due]
+                )
         return {"enter": enter, "leave": leave}

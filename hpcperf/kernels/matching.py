@@ -6,40 +6,53 @@ from hpcperf.kernels.compiler import compiled
 from hpcperf.model.shapes import MISSING, Array
 
 
+def read_only(values: Array) -> Array:
+    """A stored column is read-only unless its times were shifted, and a kernel would be compiled for each case."""
+    view = values.view()
+    view.flags.writeable = False
+    return view
+
+
 @compiled
 def enclosing_calls(
-    time: Array, context: Array, is_send: bool, states: tuple[Array, Array, Array], contexts: int,
-    enter: Array, leave: Array,
-) -> Array:  # fmt: skip
-    """Fill in the call of its own context that holds each record, and say for which no later state can change that.
+    records: tuple[Array, Array, Array], states: tuple[Array, Array, Array, int], run_contexts: Array, contexts: int,
+    enter: Array, leave: Array, is_settled: Array,
+) -> None:  # fmt: skip
+    """Fill in the call of its own context that holds each record, and mark those for which no later state matters.
 
-    `states` are one block's ends, contexts and call lengths. Where one call ends as the next begins, a send at that
+    `records` are times, contexts and whether each is a send. `states` are one block's times, contexts (which
+    `run_contexts` maps to the records'), call lengths and end. Where one call ends as the next begins, a send at that
     very time is of the later call, and anything else of the earlier.
     """
-    ends, state_contexts, lengths = states
-    settled = np.zeros(len(time), np.bool_)
+    time, context, is_send = records
+    starts, state_contexts, lengths, block_end = states
     next_call, ending_now = np.full(contexts, -1), np.full(contexts, -1)
-    row = len(ends) - 1
+    last = row = len(starts) - 1
+    end = block_end
     for record in range(len(time) - 1, -1, -1):
         now, own = time[record], context[record]
-        while row >= 0 and ends[row] > now:
+        while row >= 0 and end > now:
             if lengths[row] != MISSING:
-                next_call[state_contexts[row]] = row
+                next_call[run_contexts[state_contexts[row]]] = row
+            end = starts[row]
             row -= 1
-        if record == len(time) - 1 or now != time[record + 1]:
-            tied = row
-            while tied >= 0 and ends[tied] == now:
+        if end == now and (record == len(time) - 1 or now != time[record + 1]):
+            for tied in range(row, -1, -1):
                 if lengths[tied] != MISSING:
-                    ending_now[state_contexts[tied]] = tied
-                tied -= 1
-        earlier, later = ending_now[own], next_call[own]
-        found = earlier if earlier >= 0 and ends[earlier] == now else -1
-        if later >= 0 and ends[later] - lengths[later] <= now and (found < 0 or is_send):
-            found = later
-        if found >= 0:
-            enter[record], leave[record] = ends[found] - lengths[found], ends[found]
-        settled[record] = later >= 0 or (found >= 0 and not is_send)
-    return settled
+                    ending_now[run_contexts[state_contexts[tied]]] = tied
+                if starts[tied] != now:
+                    break
+        if is_settled[record]:
+            continue
+        earlier, later, is_found = ending_now[own], next_call[own], False
+        if earlier >= 0 and (block_end if earlier == last else starts[earlier + 1]) == now:
+            enter[record], leave[record], is_found = now - lengths[earlier], now, True
+        if later >= 0 and (is_send[record] or not is_found):
+            later_end = block_end if later == last else starts[later + 1]
+            if later_end - lengths[later] <= now:
+                enter[record], leave[record] = later_end - lengths[later], later_end
+        # A send at the very end of a call may still turn out to be of the next, but only if that begins at once.
+        is_settled[record] = later >= 0 or (is_found and (now < block_end or not is_send[record]))
 
 
 @compiled

@@ -139,28 +139,39 @@ class _Builder(lark.Transformer[Any, Any]):
 
 
 @cache
-def _parser() -> lark.Lark:
-    return lark.Lark.open("grammar.lark", __file__, start="query", parser="lalr", transformer=_Builder())
+def _parser(start: str) -> lark.Lark:
+    return lark.Lark.open("grammar.lark", __file__, start=start, parser="lalr", transformer=_Builder())
 
 
 def parse(text: str) -> Query:
+    query = _parse(text, "query", "query", FORM)
+    assert isinstance(query, Query)
+    return query
+
+
+def parse_expression(text: str) -> Node:
+    """A value or a condition by itself, such as what follows HAVING."""
+    return _parse(text, "either", "expression", "sum(duration) / run_time > 0.1 AND ...")
+
+
+def _parse(text: str, start: str, noun: str, form: str) -> Node:
     if len(text) > MAX_LENGTH:
-        raise HpcperfError(f"The query is longer than the limit of {MAX_LENGTH:,} characters.")
+        raise HpcperfError(f"The {noun} is longer than the limit of {MAX_LENGTH:,} characters.")
     try:
-        query: Any = _parser().parse(text)
+        tree: Any = _parser(start).parse(text)
     except lark.UnexpectedInput as problem:
         token = getattr(problem, "token", None)
         if token is not None and token.type == "$END":
-            raise HpcperfError(f"The query ends too early. Its form is: {FORM}") from None
+            raise HpcperfError(f"The {noun} ends too early. Its form is: {form}") from None
         at = problem.pos_in_stream or 0
         raise HpcperfError(
-            f"The query cannot be read at character {at + 1}, {text[at : at + 24]!r}. Text goes in 'single quotes' and "
-            f'an odd name in "double quotes". The form is: {FORM}'
+            f"The {noun} cannot be read at character {at + 1}, {text[at : at + 24]!r}. Text goes in 'single quotes' "
+            f'and an odd name in "double quotes". The form is: {form}'
         ) from None
-    level: list[Node] = [query]
+    level: list[Node] = [tree]
     for _ in range(MAX_DEPTH):
         level = [child for node in level for child in node.children()]
     if level:
-        raise HpcperfError(f"The query nests deeper than the limit of {MAX_DEPTH} levels.")
-    assert isinstance(query, Query)
-    return query
+        raise HpcperfError(f"The {noun} nests deeper than the limit of {MAX_DEPTH} levels.")
+    assert isinstance(tree, Node)
+    return tree

@@ -1,0 +1,82 @@
+"""The causes of a run's waits, under the names that properties and findings use."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from hpcperf.diagnosis.language.tables import Sums
+from hpcperf.diagnosis.language.vocabulary import CAUSE, STARTUP_WAIT, WAIT_STATES
+from hpcperf.diagnosis.replay.causes import trace_causes
+from hpcperf.diagnosis.replay.replay import Replay
+from hpcperf.diagnosis.summary import coded, keys_of, master_of, wait_measures
+from hpcperf.kernels.waits import EARLY_REDUCE
+from hpcperf.model.shapes import Array
+from hpcperf.model.times import SECOND
+from hpcperf.query.values import decode, select
+
+#: A rank is a culprit if it causes at least this share of what the worst does.
+_OF_WORST = 0.1
+#: A rank is as late as a culprit if its extra time in the region is at least this share of the culprit's.
+_AS_LATE = 0.8
+
+
+@dataclass
+class Cause:
+    culprits: list[int]
+    region: str
+    phase: str
+    first_wait: str
+    #: Seconds by which the culprits are late, as the ranks that wait longest for them see it.
+    delay: float
+    #: Seconds into the run, on the clocks as stored, around its longest wait.
+    window: tuple[float, float]
+
+
+class Blame:
+    def __init__(self, replay: Replay, summary: Sums) -> None:
+        self._replay, self._summary = replay, summary
+        found = trace_causes(replay)
+        self._delays, self._symptoms = found.delays, found.symptoms
+        cells, master = found.symptoms, master_of(replay)
+        worst = found.delays.sort_values("cost", kind="stable").groupby("cause").last()
+        self._worst = worst = worst.assign(rank=replay.layout.ranks[worst["rank"].to_numpy()])
+        first_wait = np.array([*WAIT_STATES, STARTUP_WAIT], object)[worst["kind"].to_numpy()]
+        roles = np.where(worst["rank"] == master, "master", "worker" if master is not None else "peer")
+        columns = keys_of(replay.run, cells["location"], cells["context"], master) | wait_measures(replay, cells)
+        columns |= {CAUSE: cells["cause"], "first_wait": select(coded(first_wait), cells["cause"])}
+        columns["culprit_role"] = select(coded(roles), cells["cause"])
+        #: The waits, by cause and by where they are.
+        self.sums = Sums(len(cells["cause"]), columns, dict(summary.lacks))
+
+    def cause(self, number: int) -> Cause:
+        replay, worst = self._replay, self._worst.loc[number]
+        delays = self._delays[self._delays["cause"] == number]
+        delays = delays[delays["cost"] >= _OF_WORST * delays["cost"].max()]
+        region, phase = (str(replay.run.context_values(key)[int(worst["context"])]) for key in ("region", "phase"))
+        culprits, delay = replay.layout.ranks[delays["rank"].to_numpy()].tolist(), delays["delay"].sum() / SECOND
+        if worst["kind"] >= EARLY_REDUCE:
+            culprits = sorted({*culprits, *self._as_late(int(worst["rank"]), region, delay)})
+        window = self._window(number, delays["rank"].to_numpy())
+        return Cause(culprits, region, phase, (*WAIT_STATES, STARTUP_WAIT)[int(worst["kind"])], delay, window)
+
+    def _as_late(self, culprit: int, region: str, delay: float) -> list[int]:
+        """A collective waits for the last rank alone, but would wait nearly as long for others that are as slow."""
+        columns, ranks = self._summary.columns, self._replay.layout.ranks
+        spent = np.where(decode(columns["region"]) == region, decode(columns["useful"]), 0)
+        by_rank = pd.Series(spent).groupby(decode(columns["rank"])).sum().reindex(ranks, fill_value=0)
+        extra = by_rank - by_rank.min()
+        is_late = (extra >= _AS_LATE * extra[culprit]) & (extra[culprit] >= delay / 2)
+        return [int(rank) for rank in extra.index[is_late]]
+
+    def _window(self, number: int, culprits: Array) -> tuple[float, float]:
+        cells, replay = self._symptoms, self._replay
+        rows = np.flatnonzero(cells["cause"] == number)
+        row = rows[np.argmax(cells["end"][rows] - cells["start"][rows])]
+        waiter = np.searchsorted(replay.layout.ranks, replay.run.location_values["rank"][cells["location"][row]])
+        ranks, start, end = np.append(culprits, waiter), cells["start"][row], cells["end"][row]
+        first = replay.clocks.as_stored(ranks, np.full(len(ranks), start - (end - start))).min()
+        last = replay.clocks.as_stored(ranks, np.full(len(ranks), end + (end - start) // 2)).max()
+        return max(int(first) - replay.run.start, 0) / SECOND, (
+            min(int(last), replay.run.end) - replay.run.start
+        ) / SECOND
