@@ -10,7 +10,7 @@ from hpcperf.model.metrics import QUANTITIES, Metric
 from hpcperf.model.shapes import MESSAGE_KINDS, Shape
 from hpcperf.model.site import TOPOLOGY_KEYS
 from hpcperf.model.times import format_duration
-from hpcperf.query.meters import is_meter
+from hpcperf.query.meters import is_estimate, is_meter
 from hpcperf.query.points import point_keys
 from hpcperf.query.scope import Scope
 from hpcperf.query.states import state_keys
@@ -155,6 +155,7 @@ def find_measure(scope: Scope, name: str) -> Measure:
     is_weighted = (folded in WEIGHTED and not has_metric(scope.catalog, folded)) or name in PUE_PARTS
     if folded in ("energy", "power") or is_weighted:
         meters = () if _reports_own_energy(scope, runs, folded) else tuple(filter(is_meter, series))
+        meters += tuple(filter(is_estimate, series)) if scope.meter else ()
         is_reported = folded in ("energy", "cost", "co2") and "consumed_energy" in scope.catalog.jobs.names
         if meters or (is_reported and scope.source is None):
             name = name if name in PUE_PARTS else folded
