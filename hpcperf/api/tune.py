@@ -91,7 +91,8 @@ def front(
 
     Returns
     -------
-    A row for each configuration on a front. `details` has `measured`, with all of them, and `correlation`.
+    A row for each configuration on a front. `details` has `measured`, with all of them, and
+    `workloads`, with the correlation of time and energy in each.
     """
     from hpcperf.tuning.front import front
 
@@ -226,7 +227,7 @@ def plan(
 
     Returns
     -------
-    A row for each phase. `details` has `strategies` and `timeline`.
+    A row for each phase. `details` has `phases`, `strategies` and `timeline`.
     """
     from hpcperf.api.outline import phase_colors
     from hpcperf.tuning.planning.inputs import plan
@@ -241,8 +242,13 @@ def plan(
     if output:
         write(planned, output)
         notes = [*notes, f"To apply the plan: hpcperf power daemon --plan {output}"]
-    shown = result if table == "phases" else result.details[table]
-    return replace(shown, notes=notes, analysis=result.analysis, details=result.details, colors=phase_colors(catalog))
+    return replace(
+        result.details[table],
+        notes=notes,
+        analysis=result.analysis,
+        details=result.details,
+        colors=phase_colors(catalog),
+    )
 
 
 def estimate(

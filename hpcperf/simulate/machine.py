@@ -23,9 +23,9 @@ from hpcperf.simulate.truth import Truth, find_truth, job_energies
 FIRST_DAY = "2026-03-02"
 
 _START = int(np.datetime64(FIRST_DAY, "ns").astype(np.int64))
-_RUN_START = _START + 10 * HOUR
+RUN_START = _START + 10 * HOUR
 _SLOW_STEP, _FAST_STEP = MINUTE, SECOND // 50
-_TRACE, _JOBS, _SITE, _BUILDING = "stencil/traces.otf2", "sacct.txt", "site.toml", "building.csv"
+TRACE, _JOBS, _SITE, _BUILDING = "stencil/traces.otf2", "sacct.txt", "site.toml", "building.csv"
 _NODE_TABLES = "nodes-1.csv", "nodes-2.csv", "nodes-3.csv"
 
 
@@ -64,14 +64,14 @@ def simulate_machine(
     iterations
         Of the traced stencil run, which starts at 10:00 on the first day. Each takes about 3 seconds.
     """
-    _require("seed", seed, 0, 2**64 - 1)
-    _require("days", days, 1, 90)
-    _require("jobs_per_day", jobs_per_day, 0, 50)
-    _require("iterations", iterations, 1, 5000)
+    require_whole("seed", seed, 0, 2**64 - 1)
+    require_whole("days", days, 1, 90)
+    require_whole("jobs_per_day", jobs_per_day, 0, 50)
+    require_whole("iterations", iterations, 1, 5000)
     # Separate streams, so that one size does not change what the others decide.
     for_run, for_jobs, for_sensors = np.random.default_rng(seed).spawn(3)
     end = _START + int(days) * DAY
-    ranks = run_stencil(_RUN_START, iterations, for_run)
+    ranks = run_stencil(RUN_START, iterations, for_run)
     jobs = schedule_jobs(_START, end, jobs_per_day, ranks, for_jobs)
     power = node_power(jobs, _START, end)
     plant = run_plant(power, _START, end)
@@ -83,9 +83,9 @@ def simulate_machine(
     texts[_BUILDING] = logs.building_table(plant, for_sensors)
     texts[_JOBS], texts[_SITE] = logs.sacct_dump(energies), logs.site_file()
     root = Path(folder).expanduser()
-    deliver({name: text.encode() for name, text in texts.items()} | _trace_files(ranks), root)
+    deliver({name: text.encode() for name, text in texts.items()} | trace_files(ranks), root)
     return Machine(
-        trace=root / _TRACE,
+        trace=root / TRACE,
         jobs=root / _JOBS,
         nodes=tuple(root / name for name in _NODE_TABLES),
         building=root / _BUILDING,
@@ -95,7 +95,7 @@ def simulate_machine(
     )
 
 
-def _require(name: str, value: object, least: int, most: int) -> None:
+def require_whole(name: str, value: object, least: int, most: int) -> None:
     if not isinstance(value, Integral) or not least <= int(value) <= most:
         raise HpcperfError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
 
@@ -111,8 +111,8 @@ def _reading_times(traced: Job, end: int) -> list[dict[str, Array]]:
     ]
 
 
-def _trace_files(ranks: list[Rank]) -> dict[str, bytes]:
+def trace_files(ranks: list[Rank]) -> dict[str, bytes]:
     with tempfile.TemporaryDirectory() as scratch:
-        write_trace(Path(scratch, _TRACE), ranks)
+        write_trace(Path(scratch, TRACE), ranks)
         paths = sorted(path for path in Path(scratch).rglob("*") if path.is_file())
         return {path.relative_to(scratch).as_posix(): path.read_bytes() for path in paths}

@@ -1,6 +1,6 @@
 """A stencil code on a ring of ranks: what each rank does when, and what that draws and counts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
@@ -85,7 +85,10 @@ class Rank:
         self._open.pop()
 
     def work_until(self, end: int) -> None:
-        load, seconds = _LOADS[self._open[-1]], (end - self.now) / SECOND
+        self._work(end, _LOADS[self._open[-1]])
+
+    def _work(self, end: int, load: Load) -> None:
+        seconds = (end - self.now) / SECOND
         phase = next(region for region in self._open if region in PHASES)
         self.work.append(Work(self.now, end, phase, load.watts, round(load.misses * seconds)))
         self._misses += self.work[-1].misses
@@ -100,8 +103,10 @@ class Rank:
         return Steps(np.array(edges), np.array([work.watts for work in self.work], float))
 
 
-def run_stencil(start: int, iterations: int, random: np.random.Generator) -> list[Rank]:
-    ranks = [Rank(number, start) for number in range(len(RANK_NODES))]
+def run_stencil(
+    start: int, iterations: int, random: np.random.Generator, new_rank: Callable[[int, int], Rank] = Rank
+) -> list[Rank]:
+    ranks = [new_rank(number, start) for number in range(len(RANK_NODES))]
 
     def compute(seconds: float) -> None:
         for rank in ranks:

@@ -26,9 +26,9 @@ def front(sweep: Sweep, prices: Prices | None, everything: bool) -> Result:
     notes, tables, correlations = list(sweep.notes), [], []
     for workload in workloads:
         tables.append(rated(workload, prices, notes))
-        correlations.append(workload.labelled(_correlation(workload, notes)))
+        correlations.append(workload.labelled(correlation(workload, notes)))
     notes.append("Slowdown and saving are against the fastest configuration. EDP is energy times time.")
-    details = {"measured": sweep.result(tables), "correlation": sweep.result(correlations)}
+    details = {"measured": sweep.result(tables), "workloads": sweep.result(correlations)}
     shown = tables if everything else [table[table["pareto"]].drop(columns="pareto") for table in tables]
     return sweep.result(shown, notes, analysis="tune", details=details)
 
@@ -59,7 +59,7 @@ def against(rows: pd.DataFrame, reference: pd.Series) -> pd.DataFrame:
     )
 
 
-def _correlation(workload: Workload, notes: list[str]) -> pd.DataFrame:
+def correlation(workload: Workload, notes: list[str]) -> pd.DataFrame:
     measured = workload.measured[["time", "energy"]]
     pearson = spearman = np.nan
     if len(measured) > 2 and measured.nunique().min() > 1:

@@ -10,7 +10,7 @@ import pandas as pd
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.result import Result
 from hpcperf.parallel import run_all
-from hpcperf.tuning.front import rated
+from hpcperf.tuning.front import correlation, rated
 from hpcperf.tuning.models.selection import Surrogate
 from hpcperf.tuning.prices import Prices
 from hpcperf.tuning.settings import MOST_SETTINGS, Assignments, Between, asked_of, check_known, column_of, product
@@ -46,6 +46,7 @@ def for_each(
             continue
         notes += outcome.notes
         tables.setdefault("measured", []).append(rated(workload, prices, []))
+        tables.setdefault("workloads", []).append(workload.labelled(correlation(workload, [])))
         for name, table in outcome.tables.items():
             tables.setdefault(name, []).append(workload.labelled(table))
     if not tables:

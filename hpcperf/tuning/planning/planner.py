@@ -1,7 +1,8 @@
 """Chooses the plan of least energy within a slowdown limit, and sets it beside the simpler ways to save."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -125,14 +126,14 @@ class Planner:
         planned = dict(zip(program.phases, frequencies[best].tolist(), strict=True))
         visits = program.order.first_visits
         details = {
+            "phases": _result(self._by_phase(best), ["phase"]),
             "strategies": _result(strategies, ["strategy"]),
             "timeline": _result(visits.assign(frequency=visits["phase"].map(planned)), []),
         }
-        result = _result(self._by_phase(best), ["phase"], list(dict.fromkeys(notes)), analysis="plan", details=details)
+        result = replace(details["phases"], notes=list(dict.fromkeys(notes)), analysis="plan", details=details)
         plan = Plan(
             phases={phase: frequency for phase, frequency in planned.items() if phase != NONE},
-            # Without a default, the node would go back to its own setting in every gap between two phases.
-            default=planned.get(NONE, max(planned.values())),
+            default=float(frequencies[self._default(best)]),
             durations=dict(zip(program.phases, program.order.visit.tolist(), strict=True)),
             run=program.run,
             max_slowdown=limit,
@@ -141,6 +142,12 @@ class Planner:
             notes=result.notes,
         )
         return Planned(result, plan)
+
+    def _default(self, plan: Array) -> int:
+        """For time in no listed phase. Where the trace has next to none, nothing is known of it, and it stays as it was."""
+        phases = self._program.phases
+        is_planned = NONE in phases and not self._forecast.follows[phases.index(NONE)]
+        return int(plan[phases.index(NONE)]) if is_planned else self._response.traced
 
     def _by_phase(self, plan: Array) -> pd.DataFrame:
         program, plans = self._program, np.array([self._as_traced, plan])
@@ -187,5 +194,5 @@ class Planner:
         return notes
 
 
-def _result(frame: pd.DataFrame, keys: list[str], notes: list[str] | None = None, **options: Any) -> Result:
-    return Result(frame, {name: _UNITS[name] for name in frame if name in _UNITS}, notes or [], keys, **options)
+def _result(frame: pd.DataFrame, keys: list[str]) -> Result:
+    return Result(frame, {name: _UNITS[name] for name in frame if name in _UNITS}, keys=keys)

@@ -241,4 +241,5 @@ def _scatter(values: pd.Series, frequencies: Array) -> float:
         return _NOISE
     logs, positions = np.log(values.clip(lower=1e-300)), np.log(values.index.get_level_values("frequency") / 1e9)
     residuals = logs - np.polyval(np.polyfit(positions, logs, 2), positions)
-    return float(np.sqrt(np.sum(residuals**2) / (len(values) - 3)))
+    # So few residuals can be small by chance.
+    return max(float(np.sqrt(np.sum(residuals**2) / (len(values) - 3))), _NOISE)
