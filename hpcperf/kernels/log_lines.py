@@ -8,29 +8,56 @@ from hpcperf.model.shapes import Array
 _NEWLINE, _RETURN, _BLANK, _TAB, _COLON, _OPEN, _CLOSE, _ZERO, _NINE = b"\n\r \t:[]09"
 _DOT, _COMMA, _DASH, _LESS, _GREATER, _UPPER_A, _LOWER_Z = b".,-<>Az"
 _MONTHS = np.array([int.from_bytes(name) for name in b"jan feb mar apr may jun jul aug sep oct nov dec".split()])
-_LONGEST_TAG = 128
+_LONGEST_TAG, _STRIDE = 128, 128
 #: The columns of what `split_syslog` gives.
 PRIORITY, PID, TIME, NODE, PROGRAM, MESSAGE = 0, 1, 2, 4, 6, 8
 
 
+@in_place
+def count_lines(data: Array) -> tuple[int, bool]:
+    """The newlines, and whether all bytes are ASCII and none is zero."""
+    count = odd = 0
+    for start in range(0, len(data), _STRIDE):
+        # Sums that fit in a byte are taken many at a time.
+        stride, newlines, bits = data[start : start + _STRIDE], np.uint8(0), np.uint8(0)
+        for at in range(len(stride)):
+            newlines = np.uint8(newlines + (stride[at] == _NEWLINE))
+            bits = np.uint8(bits | stride[at] | np.uint8(stride[at] - 1))
+        count, odd = count + int(newlines), odd | int(bits)
+    return count, odd < 128
+
+
 @compiled
-def line_spans(data: Array, breaks: Array) -> tuple[Array, Array]:
-    """Where each line starts, and where it ends without its trailing white space. `breaks` are its newlines."""
-    count = len(breaks) + (len(data) > 0 and data[-1] != _NEWLINE)
-    starts, ends = np.zeros(count, np.int64), np.empty(count, np.int64)
+def line_spans(data: Array, newlines: int) -> tuple[Array, Array]:
+    """Where each line starts, and where it ends without its trailing white space."""
+    count = newlines + (len(data) > 0 and data[-1] != _NEWLINE)
+    starts, ends = np.empty(count, np.int64), np.empty(count, np.int64)
+    words, at = data[: len(data) // 8 * 8].view(np.uint64), 0
     for line in range(count):
-        start, end = breaks[line - 1] + 1 if line else 0, breaks[line] if line < len(breaks) else len(data)
-        while end > start and (data[end - 1] == _RETURN or data[end - 1] == _BLANK or data[end - 1] == _TAB):
+        starts[line] = at
+        while at < len(data) and data[at] != _NEWLINE:
+            at += 1
+            while at % 8 == 0 and at + 8 <= len(data) and not _has_newline(words[at // 8]):
+                at += 8
+        end, at = at, at + 1
+        while end > starts[line] and (data[end - 1] == _RETURN or data[end - 1] == _BLANK or data[end - 1] == _TAB):
             end -= 1
-        starts[line], ends[line] = start, end
+        ends[line] = end
     return starts, ends
+
+
+@in_place
+def _has_newline(word: np.uint64) -> bool:
+    zeroed = word ^ np.uint64(0x0A0A0A0A0A0A0A0A)
+    return bool((zeroed - np.uint64(0x0101010101010101)) & ~zeroed & np.uint64(0x8080808080808080))
 
 
 @compiled
 def cut_texts(data: Array, starts: Array, ends: Array) -> tuple[Array, Array]:
     """Pieces of `data`, as offsets and bytes."""
     offsets = np.zeros(len(starts) + 1, np.int64)
-    offsets[1:] = np.cumsum(ends - starts)
+    for row in range(len(starts)):
+        offsets[row + 1] = offsets[row] + ends[row] - starts[row]
     out = np.empty(offsets[-1], np.uint8)
     for row in range(len(starts)):
         piece, place = data[starts[row] : ends[row]], out[offsets[row] : offsets[row + 1]]
@@ -128,8 +155,8 @@ def _read_yearless(text: Array) -> tuple[int, int]:
     end = _syslog_stamp_end(text, at)
     if not end or end < len(text) - (1 if text[-1] == _CLOSE else 0):
         return -1, 0
-    month = 11
-    while month >= 0 and _MONTHS[month] != (text[at] | 32) << 16 | (text[at + 1] | 32) << 8 | (text[at + 2] | 32):
+    month, name = 11, (text[at] | 32) << 16 | (text[at + 1] | 32) << 8 | (text[at + 2] | 32)
+    while month >= 0 and _MONTHS[month] != name:
         month -= 1
     if month < 0:
         return -1, 0
@@ -150,3 +177,13 @@ def read_yearless(offsets: Array, data: Array) -> tuple[Array, Array]:
     for row in range(len(months)):
         months[row], within[row] = _read_yearless(data[offsets[row] : offsets[row + 1]])
     return months, within
+
+
+@compiled
+def first_of_groups(groups: Array, size: int, most: int) -> Array:
+    """Which rows are among the first `most` of their group."""
+    seen, is_early = np.zeros(size, np.int64), np.empty(len(groups), np.bool_)
+    for row in range(len(groups)):
+        is_early[row] = seen[groups[row]] < most
+        seen[groups[row]] += 1
+    return is_early

@@ -1,18 +1,22 @@
 """`mine templates`: the kinds of line in the logs, and the values that fill their wildcards."""
 
 import re
+import string
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from hpcperf.kernels.groups import extreme_rows, group_counts, group_rows, refine
+from hpcperf.kernels.log_lines import first_of_groups
 from hpcperf.kernels.masking import LONGEST_MASKED
 from hpcperf.mining.reporting import notes_of, stamps
 from hpcperf.model.errors import HpcperfError, listing, nearest
 from hpcperf.model.logs import WILDCARD
 from hpcperf.model.result import Result
-from hpcperf.model.shapes import NONE, Array
+from hpcperf.model.shapes import Array
 from hpcperf.query.answer import answer
 from hpcperf.query.log_rows import ChunkLines
 from hpcperf.query.log_tables import LogTable
@@ -24,12 +28,14 @@ from hpcperf.store.log_counts import find_template
 
 #: Parameters are described for this many templates, each from its first lines.
 _DESCRIBED, _FIRST_LINES = 1000, 100
+_ESCAPES = str.maketrans({sign: f"\\{sign}" for sign in string.punctuation if sign != "_"})
+_PLAIN_NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?")
 _BLANKS = r"[\x00-\x09\x0b-\x20\x7f]"
 
 
 def parameters_of(template: str, messages: Any) -> dict[str, Any]:
     """The text under each wildcard, as Arrow arrays named p1, p2 and so on."""
-    words = [[re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", w) for w in piece.split(" ")] for piece in template.split(WILDCARD)]
+    words = [[w.translate(_ESCAPES) for w in piece.split(" ")] for piece in template.split(WILDCARD)]
     first, *others = (f"{_BLANKS}+".join(piece) for piece in words)
     if not others:
         return {}
@@ -41,31 +47,45 @@ def parameters_of(template: str, messages: Any) -> dict[str, Any]:
 
 def _described(values: list[str]) -> str:
     distinct = list(dict.fromkeys(filter(None, values)))
-    if len(distinct) > 3 and all(re.fullmatch(r"-?\d{1,15}(\.\d+)?", value) for value in distinct):
+    if len(distinct) > 3 and all(map(_PLAIN_NUMBER.fullmatch, distinct)):
         return f"{min(distinct, key=float)} to {max(distinct, key=float)}"
     return ", ".join(value[:40] for value in distinct[:3]) + (", ..." if len(distinct) > 3 else "")
 
 
-def _summarise(lines: ChunkLines) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+def _summarise(all_nodes: pd.Index, lines: ChunkLines) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     """By template: the counts and times, the nodes, and the first lines. All three merge across chunks."""
-    templates, nodes = lines.coded("template").codes, lines.coded("node")
-    rows = pd.DataFrame({"template": templates, "time": lines.values("time"), "place": lines.values(ROW)})
-    totals = rows.groupby("template")["time"].agg(count="size", first="min", last="max")
-    pairs = pd.unique(templates.astype(np.int64) * len(nodes.values) + nodes.codes % len(nodes.values))
-    places = pd.DataFrame({"template": pairs // len(nodes.values), "node": nodes.values[pairs % len(nodes.values)]})
-    first = rows.sort_values("place").groupby("template").head(_FIRST_LINES)
-    lines.keep(first.index.to_numpy())
-    return totals, places[places["node"] != NONE], first.assign(message=pd.array(lines.messages(), "string[pyarrow]"))
+    templates, nodes, times, places = (
+        lines.coded("template").codes,
+        lines.coded("node"),
+        lines.values("time"),
+        lines.values(ROW),
+    )
+    groups, first = group_rows([templates], len(lines))
+    ends = {name: times[extreme_rows(groups, times, len(first), name == "last")] for name in ("first", "last")}
+    totals = pd.DataFrame({"count": group_counts(groups, len(first)), **ends}, templates[first])
+    pairs = refine(groups, np.ascontiguousarray(nodes.codes, np.int32))[1]
+    seen = pd.DataFrame({"template": templates[pairs], "node": all_nodes.get_indexer(nodes.values)[nodes.codes[pairs]]})
+    order = np.argsort(places, kind="stable")
+    early = order[first_of_groups(groups[order], len(first), _FIRST_LINES)]
+    return totals, seen[seen["node"] >= 0], pd.DataFrame({"template": templates[early], "place": places[early]})
+
+
+def _messages_at(places: Array, lines: ChunkLines) -> pd.DataFrame:
+    lines.keep(np.flatnonzero(pd.Index(lines.values(ROW)).isin(places)))
+    return pd.DataFrame({"place": lines.values(ROW), "message": pd.array(lines.messages(), "string[pyarrow]")})
 
 
 def mine_templates(scope: Scope) -> Result:
-    logs, summaries = scope.catalog.logs, LogTable(scope).map({"template", "node"}, _summarise)
+    logs, table = scope.catalog.logs, LogTable(scope)
+    summaries = table.map({"template"}, partial(_summarise, pd.Index(logs.nodes, object)))
     if not sum(len(totals) for totals, _, _ in summaries):
         raise HpcperfError("No log line meets the condition of --where.")
     totals, places, firsts = (pd.concat(pieces) for pieces in zip(*summaries, strict=True))
     totals = totals.groupby(level=0).agg({"count": "sum", "first": "min", "last": "max"})
     totals = totals.sort_values("count", ascending=False, kind="stable")
     firsts = firsts.sort_values("place").groupby("template").head(_FIRST_LINES)
+    firsts = firsts[firsts["template"].isin(totals.index[:_DESCRIBED]) | ~firsts["template"].duplicated()]
+    firsts = firsts.merge(pd.concat(table.map(set(), partial(_messages_at, firsts["place"].to_numpy()))), on="place")
     examples = firsts.drop_duplicates("template").set_index("template")["message"]
     texts, parameters = logs.templates.texts, {}
     for template, own in firsts[firsts["template"].isin(totals.index[:_DESCRIBED])].groupby("template")["message"]:

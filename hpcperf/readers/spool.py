@@ -25,12 +25,14 @@ class LabelSpool:
         self._scratch.mkdir(exist_ok=True)  # and not its parents, which a failed import may have just removed
         self._files.append(self._scratch / uuid.uuid4().hex)
         batch = pa.record_batch([pa.array(texts, pa.large_string())], schema=_SCHEMA)
-        self._files[-1].write_bytes(batch.serialize())
+        with self._files[-1].open("wb") as file, pa.ipc.new_stream(file, _SCHEMA) as writer:
+            writer.write_batch(batch)
         self.count += len(texts)
         return self.count - len(texts)
 
     def drain(self) -> Iterator[Any]:
         """The texts in order, as Arrow arrays. They can be read once."""
         for path in self._files:
-            yield pa.ipc.read_record_batch(pa.py_buffer(path.read_bytes()), _SCHEMA).column(0)
+            with pa.OSFile(str(path)) as file:
+                yield pa.ipc.open_stream(file).read_next_batch().column(0)
             path.unlink()

@@ -24,14 +24,15 @@ def write_many_labels(folder: Path, column: ColumnInfo, spooled: Iterable[Any], 
         write_chunk(array, column.label_count // LABEL_CHUNK, encoded, len(encoded))
         column.label_count += len(texts)
 
-    pending = pa.array([], pa.large_string())
+    pending, count = [], 0
     for texts in chain(spooled, [pa.array([*rest, NONE], pa.large_string())]):
-        pending = pa.concat_arrays([pending, texts])
-        while len(pending) > LABEL_CHUNK:
-            write(pending[:LABEL_CHUNK], LABEL_CHUNK)
-            pending = pending[LABEL_CHUNK:]
-    length = min(column.label_count + len(pending), LABEL_CHUNK)
-    write(pending, length)
+        while count + len(texts) > LABEL_CHUNK:
+            write(pa.concat_arrays([*pending, texts[: LABEL_CHUNK - count]]), LABEL_CHUNK)
+            pending, count, texts = [], 0, texts[LABEL_CHUNK - count :]
+        pending.append(texts)
+        count += len(texts)
+    length = min(column.label_count + count, LABEL_CHUNK)
+    write(pa.concat_arrays(pending), length)
     describe_array(array, TEXT, {f"{column.array}.code": column.label_count}, [length], {})
     column.is_text = True
 

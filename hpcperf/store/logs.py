@@ -85,7 +85,7 @@ class LogChunk:
         return np.flatnonzero(~pd.Index(self.part.identities(self.index)).isin(np.concatenate(later)))
 
     def stored(self, name: str, rows: Array) -> Array:
-        return np.asarray(self.part.table.read(name, self.index)[rows])
+        return np.take(self.part.table.read(name, self.index), rows)
 
     def times(self, rows: Array) -> Array:
         return self.stored("time", rows) if self.part.is_timed else np.full(len(rows), MISSING)

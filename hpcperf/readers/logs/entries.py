@@ -1,5 +1,6 @@
 """Reads a piece of a log: joins the lines of long entries, and stores the fields as columns."""
 
+import io
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,11 +12,10 @@ from hpcperf.kernels.strings import buffers_of, digests, from_buffers
 from hpcperf.model.logs import DERIVED, DIGEST, MASKED, STANDARD
 from hpcperf.model.metrics import Kind, Metric
 from hpcperf.model.notes import Level
-from hpcperf.model.settings import setting
 from hpcperf.model.shapes import MISSING, Array, Columns
 from hpcperf.model.times import parse_zone
 from hpcperf.readers.logs.fields import Splitter
-from hpcperf.readers.logs.lines import Lines, as_utf8, blocks
+from hpcperf.readers.logs.lines import Lines, blocks
 from hpcperf.readers.logs.stamps import Spelling, Style
 from hpcperf.readers.part import Part
 from hpcperf.readers.tables.cells import Cells, are_placeholders, distinct, matches, to_numpy, try_cast
@@ -23,6 +23,7 @@ from hpcperf.readers.tables.wall_clock import RepeatedHour, to_utc
 
 #: Lines that would make an entry longer than this are not joined to it.
 LONGEST_ENTRY = 256 << 10
+_MOST_KNOWN = 20_000
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
@@ -69,16 +70,18 @@ class _Reader:
     def __init__(self, piece: Piece, part: Part) -> None:
         self._piece, self._part, self._spelling, self._line = piece, part, piece.spelling, piece.line
         self._repeated_hour = RepeatedHour(lambda: 1, of_events=True)
-        self._saw_local = False
+        self._saw_local, self._held = False, b""
+        self._known: dict[str, tuple[Cells, Array]] = {}
 
     def read(self) -> None:
-        piece, part, held = self._piece, self._part, b""
+        piece, part = self._piece, self._part
         part.clock = self._spelling.clock
         with part.source.open() as stream:
+            assert isinstance(stream, io.BufferedReader)
             stream.seek(piece.start)
-            for block in blocks(part.source, stream, setting("batch-bytes"), piece.end):
-                held = self._add(held + as_utf8(block), is_last=False)
-        self._add(held, is_last=True)
+            for block in blocks(part.source, stream, piece.end):
+                self._add(Lines.of(block if not self._held else self._held + block), stream.peek(1))
+        self._add(Lines.of(self._held), b"")
         if not piece.start and self._spelling.assumption:
             part.note("assumed", self._spelling.assumption)
         if not piece.start and self._saw_local and not part.options.tz:
@@ -89,15 +92,17 @@ class _Reader:
             example = f"{self._part.source.name}, line {self._line + rows[0]}: {lines.text(rows[0])!r}"
             self._part.note(level, text, len(rows), example)
 
-    def _add(self, block: bytes, is_last: bool) -> bytes:
-        """Store a block's entries. The last is given back, since it may go on in the next block."""
-        lines, held = Lines.of(block), b""
+    def _add(self, lines: Lines, following: bytes) -> None:
+        """Store a block's entries. The last is held back if it may go on in the bytes that follow."""
+        self._held = b""
         if not len(lines.starts):
-            return held
+            return
         matched, groups = self._piece.split(lines)
         last = len(matched) - 1 - int(np.argmax(matched[::-1]))
-        if not is_last and matched[last] and len(block) - lines.starts[last] <= LONGEST_ENTRY + 2:
-            held, lines, matched = block[lines.starts[last] :], lines.take(slice(last)), matched[:last]
+        is_short = len(lines.data) - lines.starts[last] <= LONGEST_ENTRY + 2
+        if following and matched[last] and is_short and not self._begins_entry(following):
+            self._held = lines.data[lines.starts[last] :].tobytes()
+            lines, matched = lines.take(slice(last)), matched[:last]
             groups = {name: cells[:last] for name, cells in groups.items()}
         continues = _continuations(lines, matched)
         unmatched = np.flatnonzero(~matched & ~continues & (lines.ends > lines.starts))
@@ -110,7 +115,9 @@ class _Reader:
                 entries["message"] = _joined(groups["message"], lines, matched, continues)
             self._store(lines, np.flatnonzero(matched), entries)
         self._line += len(matched)
-        return held
+
+    def _begins_entry(self, text: bytes) -> bool:
+        return b"\n" in text and bool(self._piece.split(Lines.of(text[: text.index(b"\n") + 1])).matched[0])
 
     def _times(self, stamps: Cells | None, size: int) -> Array:
         if self._spelling.style == Style.ABSENT:
@@ -146,17 +153,25 @@ class _Reader:
             "message": np.arange(first, first + len(rows), dtype=np.int32),
             DIGEST: digests(lines.data, lines.starts[rows], lines.ends[rows]) ^ times,
         }
-        texts, codes = distinct(from_buffers(*mask_messages(*buffers_of(messages))))
-        columns |= part.label_column("logs", MASKED, texts.to_pylist(), codes)
+        columns |= self._labels(MASKED, from_buffers(*mask_messages(*buffers_of(messages))))
         columns |= self._labels("node", groups.pop("node", pa.repeat("", len(rows))), self._piece.node)
         for name, cells in groups.items():
             columns |= self._further(name, cells, lines, rows)
         part.add("logs", 0, columns)
 
     def _labels(self, name: str, cells: Cells, otherwise: str = "") -> Columns:
-        texts, codes = distinct(cells)
-        labels = ((text or "").strip() or otherwise or None for text in texts.cast(pa.string()).to_pylist())
-        return self._part.label_column("logs", name, labels, codes)
+        """Most texts were in earlier blocks, and are looked up without becoming Python's strings."""
+        cells = cells.cast(pa.large_string()).fill_null("")
+        known, ids = self._known.get(name, (cells[:0], np.empty(0, np.int32)))
+        places = np.array(to_numpy(pc.index_in(cells, known).fill_null(-1)))
+        if (is_new := places < 0).any():
+            texts, codes = distinct(cells.filter(is_new))
+            labels = [text if name == MASKED else text.strip() or otherwise or None for text in texts.to_pylist()]
+            (new_ids,) = self._part.label_column("logs", name, labels, np.arange(len(labels))).values()
+            places[is_new] = len(known) + codes
+            known, ids = pa.concat_arrays([known, texts]), np.append(ids, new_ids)
+            self._known[name] = known[-_MOST_KNOWN:], ids[-_MOST_KNOWN:]
+        return {self._part.key_column(name): ids[places]}
 
     def _further(self, group: str, cells: Cells, lines: Lines, rows: Array) -> Columns:
         """Another named group, after `--column`."""

@@ -42,6 +42,8 @@ def _trimmed(texts: Cells) -> Cells:
 
 def _running_months(months: Array, previous: int) -> Array:
     """Months since 1970 of stamps in the file's order, given that of the stamp before them."""
+    if np.all(months == previous % 12):
+        return np.full(len(months), previous)
     steps = np.diff(months, prepend=previous % 12)
     return np.asarray(previous + np.cumsum((steps + _DISORDER_MONTHS) % 12 - _DISORDER_MONTHS))
 
@@ -71,9 +73,11 @@ class Spelling:
         if self.style == Style.NUMBER or "%" in self.stated:
             return self._read_dated(source, cells), months
         own_months, within = _without_year(cells)
-        readings, yearless = Readings(np.full(len(cells), MISSING), np.ones(len(cells), bool)), own_months >= 0
-        if not yearless.all():
-            readings.times[~yearless], readings.local[~yearless] = self._read_dated(source, cells.filter(~yearless))
+        if (yearless := own_months >= 0).all():
+            months = _running_months(own_months, self.month)
+            return Readings(_in_months(months, within), yearless), months
+        readings = Readings(np.full(len(cells), MISSING), np.ones(len(cells), bool))
+        readings.times[~yearless], readings.local[~yearless] = self._read_dated(source, cells.filter(~yearless))
         if yearless.any():
             running = _running_months(own_months[yearless], self.month)
             readings.times[yearless] = _in_months(running, within[yearless])

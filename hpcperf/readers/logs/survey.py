@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from hpcperf.kernels.log_lines import count_lines
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.logs import DERIVED
 from hpcperf.model.settings import setting
@@ -17,7 +18,7 @@ from hpcperf.model.times import parse_zone
 from hpcperf.readers.logs import fields
 from hpcperf.readers.logs.entries import Piece, read_piece
 from hpcperf.readers.logs.layouts import layout_of
-from hpcperf.readers.logs.lines import Lines, as_utf8, blocks
+from hpcperf.readers.logs.lines import Lines, blocks, bytes_of
 from hpcperf.readers.logs.patterns import Pattern
 from hpcperf.readers.logs.stamps import settle_spelling
 from hpcperf.readers.options import Options
@@ -65,9 +66,11 @@ def _layout(source: Source, options: Options) -> tuple[fields.Splitter, str]:
     return partial(fields.slurm, not node and "slurmd" not in name), node
 
 
-def _edges(block: bytes) -> bytes:
-    first, last = block.find(b"\n", _EDGE_BYTES) + 1, block.rfind(b"\n", 0, -_EDGE_BYTES) + 1
-    return block[:first] + block[last:] if 0 < first < last else block
+def _edges(block: memoryview) -> bytes | memoryview:
+    if len(block) <= 2 * _EDGE_BYTES:
+        return block
+    first, last = bytes(block[:_EDGE_BYTES]), bytes(block[-_EDGE_BYTES:])
+    return first[: first.rfind(b"\n") + 1] + last[last.find(b"\n") + 1 :] if b"\n" in first else block
 
 
 def _survey(source: Source, split: fields.Splitter) -> _Sample:
@@ -75,13 +78,13 @@ def _survey(source: Source, split: fields.Splitter) -> _Sample:
     cuts, found, byte, line = [], 0, 0, 1
     with source.open() as stream:
         can_seek = isinstance(getattr(stream, "raw", None), io.FileIO)
-        for block in blocks(source, stream, max(setting("batch-bytes") // 4, 1)):
-            matched, groups = split(Lines.of(as_utf8(block if found < _ENOUGH_MATCHES else _edges(block))))
+        for block in blocks(source, stream):
+            matched, groups = split(Lines.of(block if found < _ENOUGH_MATCHES else _edges(block)))
             if can_seek and matched[:1].any():
                 cuts.append((found, byte, line))
             batches.append({name: cells.filter(matched).cast(pa.string()) for name, cells in groups.items()})
             found, byte = found + int(matched.sum()), byte + len(block)
-            line += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+            line += count_lines(bytes_of(block))[0]
     if not found:
         first = source.head().decode("utf-8-sig", "replace").strip().partition("\n")[0][:160]
         raise source.error(f"no line matches the pattern. Compare it with the first: {first!r}.", "line 1")
