@@ -13,7 +13,7 @@ from hpcperf.query.answer import answer
 from hpcperf.query.binding import Binder
 from hpcperf.query.english import compile_english
 from hpcperf.query.fit.rule import RULES, fitted_runs, rests_on_a_fit
-from hpcperf.query.parser import parse
+from hpcperf.query.parser import parse, parse_condition
 from hpcperf.query.syntax import Call, Query, conjunction
 from hpcperf.store.catalog import Catalog
 
@@ -66,7 +66,4 @@ def _without_intervals(result: Result, query: Query) -> Result:
 
 
 def _restricted(query: Query, condition: str) -> Query:
-    bare, parsed = parse("SELECT count(*)"), parse(f"SELECT count(*) WHERE {condition}")
-    if parsed.where is None or replace(parsed, where=None) != bare:
-        raise HpcperfError(f"{condition!r} is more than a condition. Give just what would follow WHERE.")
-    return replace(query, where=conjunction([term for term in (query.where, parsed.where) if term]))
+    return replace(query, where=conjunction([term for term in (query.where, parse_condition(condition)) if term]))

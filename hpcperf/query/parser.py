@@ -1,5 +1,6 @@
 """From the text of a query to its tree."""
 
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -175,3 +176,10 @@ def _parse(text: str, start: str, noun: str, form: str) -> Node:
         raise HpcperfError(f"The {noun} nests deeper than the limit of {MAX_DEPTH} levels.")
     assert isinstance(tree, Node)
     return tree
+
+
+def parse_condition(text: str) -> Node:
+    bare, parsed = parse("SELECT count(*)"), parse(f"SELECT count(*) WHERE {text}")
+    if parsed.where is None or replace(parsed, where=None) != bare:
+        raise HpcperfError(f"{text!r} is more than a condition. Give just what would follow WHERE.")
+    return parsed.where
