@@ -153,8 +153,9 @@ def main():
         for name, title in titles.items():
             print(f"| {title} | {costs[name]:,.0f} | {costs[name] / costs['bare_reused']:.2f} |")
         peaks = costs["peaks"]
+        early = len(peaks) // 10
         figures = {
-            f"The program's peak memory after {BATCH * (len(peaks) // 10 + 1):,} regions": f"{peaks[len(peaks) // 10]:.0f} MB",
+            f"The program's peak memory after {BATCH * (early + 1):,} regions": f"{peaks[early]:.0f} MB",
             f"After {total:,}": f"{peaks[-1]:.0f} MB",
             "Importing them when it has ended": f"{importing:.1f} s, {megabytes:.0f} MB",
         }

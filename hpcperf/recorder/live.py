@@ -179,7 +179,9 @@ class _Pairs:
                 numbers < np.array(highest)[groups]
             )
             part.add("messages", location, take(columns, np.flatnonzero(is_kept)))
-            part.note("dropped", "Message records whose other end is in another window were left out", np.sum(~is_kept))
+            part.note(
+                "dropped", "Message records whose other end is in another window were left out", int(np.sum(~is_kept))
+            )
         self._held = []
 
     def _number(self, rank: int, columns: Columns) -> tuple[list[tuple[int, ...]], Array, Array]:

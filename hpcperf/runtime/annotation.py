@@ -5,10 +5,10 @@ import struct
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from time import time_ns
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, TypeVar, cast, overload
 
 from hpcperf.runtime import spool
-from hpcperf.runtime.spool import OPERATION_BITS, storable
+from hpcperf.runtime.spool import signature, storable
 from hpcperf.runtime.state import FOLDER, IS_ACTIVE, local, process
 
 Item = TypeVar("Item")
@@ -17,7 +17,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OTHER = "(other)"
 _MOST_CACHED = 20_000
 _GENERATOR, _COROUTINE = 0x20, 0x80  # flags of a code object; inspect is slow to import
-_FLOAT, _WORD = struct.Struct("d"), struct.Struct("Q")
+_FLOAT, _HALVES = struct.Struct("<d"), struct.Struct("<II")
+_ATTRIBUTES, _ITERATION, _VALUE = map(signature, (spool.ATTRIBUTES, spool.ITERATION, spool.VALUE))
 
 
 def _decorated(function: Function, scope: Callable[[], AbstractContextManager[Any]]) -> Function:
@@ -42,9 +43,15 @@ def _decorated(function: Function, scope: Callable[[], AbstractContextManager[An
     return cast(Function, functools.wraps(function)(wrapper))
 
 
-def frame_operand(name: str, is_phase: bool = False) -> int:
+def frame_number(name: str, is_phase: bool = False) -> int:
     session = process.session()
-    return session.operand("frame", (name, is_phase), (_OTHER, is_phase)) if session else 0
+    return session.number("frame", (name, is_phase), (_OTHER, is_phase)) if session else 0
+
+
+def edges(frame: int) -> tuple[int, int]:
+    """The signatures of entering and of leaving a frame."""
+    code = spool.FIRST_FRAME + 2 * frame
+    return signature(code + spool.ENTER), signature(code + spool.LEAVE)
 
 
 class Region:
@@ -66,21 +73,20 @@ class Region:
 
     def prepare(self) -> None:
         process.thread()
-        operand = frame_operand(self.name)
-        self.leaving, self.entering = operand | spool.LEAVE, operand | spool.ENTER
+        self.entering, self.leaving = edges(frame_number(self.name))
 
 
 def _enter_region(self: Region) -> None:
     try:
-        local.add((self.entering, time_ns()))
+        local.add(self.entering + time_ns())
     except AttributeError:  # the first use of the region, or by the thread
         self.prepare()
-        local.add((self.entering, time_ns()))
+        local.add(self.entering + time_ns())
 
 
 def _leave_region(self: Region, kind: object, error: object, traceback: object) -> None:
     try:
-        local.add((self.leaving, time_ns()))
+        local.add(self.leaving + time_ns())
     except AttributeError:  # a fork leaves what its parent entered
         return
 
@@ -108,7 +114,11 @@ if FOLDER:
     _switch_regions(True)
 
 
-def region(name: str) -> Region:
+@overload
+def region(name: str) -> Region: ...
+@overload
+def region(name: Function) -> Function: ...
+def region(name: Any) -> Any:
     """A part of the program, as a context manager or a decorator. Regions nest, and suit inner loops."""
     try:
         return _regions[name]
@@ -140,11 +150,11 @@ class Phase:
             thread.phases.append((self.name, thread.needs))
             thread.tell_needs()
             process.regions.count(self.name, 1)
-            thread.add((frame_operand(self.name, True) | spool.ENTER, thread.stamp()))
+            thread.words.append(edges(frame_number(self.name, True))[spool.ENTER] + thread.stamp())
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if IS_ACTIVE and (thread := getattr(local, "thread", None)) and thread.phases:
-            thread.add((frame_operand(self.name, True) | spool.LEAVE, thread.stamp()))
+            thread.words.append(edges(frame_number(self.name, True))[spool.LEAVE] + thread.stamp())
             process.regions.count(self.name, -1)
             _, thread.needs = thread.phases.pop()
             thread.tell_needs()
@@ -153,7 +163,11 @@ class Phase:
         return _decorated(function, lambda: self)
 
 
-def phase(name: str) -> Phase:
+@overload
+def phase(name: str) -> Phase: ...
+@overload
+def phase(name: Function) -> Function: ...
+def phase(name: Any) -> Any:
     """A stage of the program, as a context manager or a decorator. The counters are read at its edges."""
     if callable(name):
         return Phase(getattr(name, "__qualname__", repr(name)))(name)
@@ -175,11 +189,11 @@ def _numbered(items: Iterator[Item], start: int) -> Iterator[Item]:
     thread.is_iterating = True
     try:
         for number, item in enumerate(items, start + 1):  # 0 stands for none
-            thread.add((number << OPERATION_BITS | spool.ITERATION, time_ns()))
+            thread.words.extend((_ITERATION + time_ns(), number))
             yield item
     finally:
         thread.is_iterating = False
-        thread.add((spool.ITERATION, time_ns()))
+        thread.words.extend((_ITERATION + time_ns(), 0))
 
 
 class Setting:
@@ -214,8 +228,8 @@ def _set_attributes(changes: dict[str, str | None]) -> Callable[[], None]:
         thread.attributes = {key: text for key, text in merged.items() if text is not None}
         if thread.session:
             pairs = tuple(sorted(thread.attributes.items()))
-            operand = thread.session.operand("attributes", pairs, tuple((key, _OTHER) for key, _ in pairs))
-            thread.add((operand | spool.ATTRIBUTES, time_ns()))
+            number = thread.session.number("attributes", pairs, tuple((key, _OTHER) for key, _ in pairs))
+            thread.words.extend((_ATTRIBUTES + time_ns(), number))
 
     change(changes)
     return lambda: change(before)
@@ -244,11 +258,11 @@ def value(name: str | None = None, number: Any = None, /, **numbers: Any) -> Non
     if session := thread.session:
         for key, given in (numbers if name is None else {name: number, **numbers}).items():
             try:
-                (bits,) = _WORD.unpack(_FLOAT.pack(float(given)))
+                halves = _HALVES.unpack(_FLOAT.pack(float(given)))
             except (OverflowError, TypeError, ValueError):
                 session.note_once("dropped", "Values that are no real number were left out", key)
                 continue
-            thread.add((session.operand("value", storable(key), _OTHER) | spool.VALUE, time_ns(), spool.PAYLOAD, bits))
+            thread.words.extend((_VALUE + time_ns(), session.number("value", storable(key), _OTHER), *halves))
 
 
 def needs(

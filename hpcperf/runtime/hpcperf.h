@@ -47,7 +47,8 @@ void hpcperf_needs(int cpu, int memory, int network, int disk, int gpu);
 
 enum { HPCPERF_NAMES_ = 1024, HPCPERF_NAME_BYTES_ = 248, HPCPERF_DEPTH_ = 64, HPCPERF_RESOURCES_ = 5 };
 enum { HPCPERF_DESCRIPTION_, HPCPERF_EVENTS_, HPCPERF_READINGS_ };
-enum { HPCPERF_ENTER_ = 0, HPCPERF_LEAVE_ = 1, HPCPERF_ITERATION_ = 3, HPCPERF_ENDED_ = 1, HPCPERF_UNBUFFERED_ = 2 };
+enum { HPCPERF_ITERATION_ = 3, HPCPERF_ENTER_ = 8, HPCPERF_LEAVE_ = 9 }; /* of the first name; each takes two codes */
+enum { HPCPERF_ENDED_ = 1, HPCPERF_UNBUFFERED_ = 2 };
 
 struct hpcperf_block_ { uint16_t mark, kind; uint32_t track, length; };
 
@@ -96,11 +97,11 @@ static void hpcperf_describe_(const char *json) {
     hpcperf_write_(bytes, (size_t)(hpcperf_pack_(bytes, HPCPERF_DESCRIPTION_, json, strlen(json)) - bytes));
 }
 
-/* An event, if `word` is not 0, with the counters at its time. */
-static void hpcperf_mark_(uint64_t word) {
+/* An event, if `code` is not 0, with the counters at its time. */
+static void hpcperf_mark_(int code, int64_t operand) {
     struct rusage usage;
     struct { int64_t time; double cpu_time, page_faults, context_switches; } row;
-    uint64_t event[2];
+    uint64_t event[3];
     char bytes[128], *end;
     if (hpcperf_.file < 0) return;
     getrusage(RUSAGE_SELF, &usage);
@@ -109,19 +110,21 @@ static void hpcperf_mark_(uint64_t word) {
                  + 1e3 * (double)(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec);
     row.page_faults = (double)(usage.ru_minflt + usage.ru_majflt);
     row.context_switches = (double)(usage.ru_nvcsw + usage.ru_nivcsw);
-    event[0] = word;
-    event[1] = (uint64_t)row.time;
+    event[0] = (uint64_t)row.time;
+    event[1] = event[0] + ((uint64_t)1 << 60) + ((uint64_t)code << 48);
+    event[2] = (uint64_t)operand;
     end = hpcperf_pack_(bytes, HPCPERF_READINGS_, &row, sizeof row);
-    if (word) end = hpcperf_pack_(end, HPCPERF_EVENTS_, event, sizeof event);
+    if (code) end = hpcperf_pack_(end, HPCPERF_EVENTS_, event, (code == HPCPERF_ITERATION_ ? 3 : 2) * sizeof *event);
     hpcperf_write_(bytes, (size_t)(end - bytes));
 }
 
 static void hpcperf_finish_(void) {
     if (hpcperf_.file < 0 || hpcperf_.header.pid != getpid()) return;
-    hpcperf_mark_(0);
+    hpcperf_mark_(0, 0);
     hpcperf_.header.until = hpcperf_now_();
     hpcperf_.header.flags |= HPCPERF_ENDED_;
-    if (hpcperf_.file >= 0 && lseek(hpcperf_.file, 0, SEEK_SET) == 0) hpcperf_write_(&hpcperf_.header, sizeof hpcperf_.header);
+    if (hpcperf_.file >= 0 && lseek(hpcperf_.file, 0, SEEK_SET) == 0)
+        hpcperf_write_(&hpcperf_.header, sizeof hpcperf_.header);
     if (hpcperf_.file >= 0) close(hpcperf_.file);
     hpcperf_.file = -1;
 }
@@ -229,7 +232,7 @@ __attribute__((weak)) void hpcperf_phase_begin(const char *name) {
         int index = hpcperf_.open[hpcperf_.depth - 1].name = hpcperf_name_(name ? name : "");
         memcpy(hpcperf_.open[hpcperf_.depth - 1].needs, hpcperf_.needs, HPCPERF_RESOURCES_);
         hpcperf_tell_();
-        hpcperf_mark_((uint64_t)(index + 1) << 3 | HPCPERF_ENTER_);
+        hpcperf_mark_(HPCPERF_ENTER_ + 2 * index, 0);
     }
     errno = error;
 }
@@ -237,7 +240,7 @@ __attribute__((weak)) void hpcperf_phase_begin(const char *name) {
 __attribute__((weak)) void hpcperf_phase_end(void) {
     int error = errno;
     if (hpcperf_start_() && hpcperf_.depth > 0 && --hpcperf_.depth < HPCPERF_DEPTH_) {
-        hpcperf_mark_((uint64_t)(hpcperf_.open[hpcperf_.depth].name + 1) << 3 | HPCPERF_LEAVE_);
+        hpcperf_mark_(HPCPERF_LEAVE_ + 2 * hpcperf_.open[hpcperf_.depth].name, 0);
         memcpy(hpcperf_.needs, hpcperf_.open[hpcperf_.depth].needs, HPCPERF_RESOURCES_);
         hpcperf_tell_();
     }
@@ -246,7 +249,7 @@ __attribute__((weak)) void hpcperf_phase_end(void) {
 
 __attribute__((weak)) void hpcperf_iteration(int64_t number) {
     int error = errno;
-    if (hpcperf_start_()) hpcperf_mark_((uint64_t)(number < 0 ? 0 : number + 1) << 3 | HPCPERF_ITERATION_);
+    if (hpcperf_start_()) hpcperf_mark_(HPCPERF_ITERATION_, number < 0 || number >> 59 ? 0 : number + 1);
     errno = error;
 }
 

@@ -10,7 +10,7 @@ import threading
 import time
 from array import array
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from hpcperf.runtime import spool
 from hpcperf.runtime.addresses import Variables
 from hpcperf.runtime.counters import SCALED_NOTE, ProcessCounters
 from hpcperf.runtime.identity import launcher_rank, node_name
-from hpcperf.runtime.spool import OPERATION_BITS, SpoolWriter
+from hpcperf.runtime.spool import SpoolWriter
 
 MOST_NAMES = 20_000
 OTHER = "(other)"
@@ -27,9 +27,6 @@ _TICK_SECONDS = 0.1
 _LARGE_BATCH = 1 << 16
 #: Unsigned long is the quickest to convert.
 _WORD = "L" if array("L").itemsize == 8 else "Q"
-
-#: Takes whole events, as their words. One call is atomic, so a signal handler's events cannot come between.
-Sink = Callable[[Iterable[int]], None]
 
 
 class Session:
@@ -42,13 +39,14 @@ class Session:
         )
         self.variables = Variables(self.writer)
         self._lock, self._counting = threading.RLock(), threading.RLock()
-        self._buffers: dict[int, tuple[threading.Thread, list[int]]] = {}
+        self._buffers: dict[int, tuple[threading.Thread, array[int]]] = {}
         self._numbers: dict[str, dict[Hashable, int]] = {"frame": {}, "attributes": {}, "value": {}}
         self._sequences = {what: itertools.count(1) for what in self._numbers}
         self._noted: set[str] = set()
         self._counters = ProcessCounters()
         self._row = self.writer.describe_series(0, self._counters.channels, periodic=False)
         self._readings: deque[bytes] = deque()
+        self._moved_at = self.writer.header.start
         self._switches, self._has_ended = b"", False
         self.count(self.writer.header.start)
         self._follow_switches()
@@ -58,26 +56,29 @@ class Session:
             multiprocessing.Finalize(None, self.close, exitpriority=0)
         self._start_sampler(node)
 
-    def new_thread(self) -> Sink:
-        """A buffer for the calling thread. The main thread is 0, and the numbers of ended threads are used again."""
+    def new_thread(self) -> "array[int]":
+        """A buffer for the calling thread. The main thread is 0, and the numbers of ended threads are used again.
+
+        An event must be added in one call, which is atomic, so that a signal handler's events cannot come between.
+        """
         thread = threading.current_thread()
         with self._lock:
             numbers = itertools.count(0 if thread is threading.main_thread() else 1)
             number = next(number for number in numbers if number not in self._buffers)
             # It must not inherit the attributes of an earlier thread of its number.
-            self._buffers[number] = thread, [spool.ATTRIBUTES, time.time_ns()]
-            return self._buffers[number][1].extend
+            self._buffers[number] = thread, array(_WORD, [spool.signature(spool.ATTRIBUTES) + time.time_ns(), 0])
+            return self._buffers[number][1]
 
-    def operand(self, what: str, key: Hashable, overflow: Hashable) -> int:
-        """The number of a frame, a set of attributes or a value's name, shifted as events hold it."""
+    def number(self, what: str, key: Hashable, overflow: Hashable) -> int:
+        """The number of a frame, a set of attributes or a value's name."""
         known = self._numbers[what]
         if key not in known:
             if len(known) >= MOST_NAMES and key != overflow:
                 self.note_once("dropped", f"Past {MOST_NAMES:,} names in a process, further ones became {OTHER}", key)
-                return self.operand(what, overflow, overflow)
+                return self.number(what, overflow, overflow)
             number = next(self._sequences[what])
             self.writer.describe(what, number=number, key=key)
-            known[key] = number << OPERATION_BITS
+            known[key] = number
         return known[key]
 
     def note_once(self, level: str, text: str, example: Any = "", metric: str = "") -> None:
@@ -114,7 +115,8 @@ class Session:
             for number, (thread, words) in list(self._buffers.items()):
                 if number and not thread.is_alive():
                     del self._buffers[number]
-                self._move(number, words)
+                self._move(number, words, now)
+            self._moved_at = now
             rows = [self._readings.popleft() for _ in range(len(self._readings))]
             self.writer.add(spool.READINGS, 0, b"".join(rows))
             for name in self._counters.hardware.scaled():
@@ -123,10 +125,15 @@ class Session:
                 self.writer.flush(now, ended)
             self._has_ended |= ended
 
-    def _move(self, number: int, words: list[int]) -> None:
-        if batch := array(_WORD, words):
-            del words[: len(batch)]
-            self.writer.add(spool.EVENTS, number, batch.tobytes())
+    def _move(self, number: int, words: "array[int]", now: int) -> None:
+        data = words.tobytes()
+        del words[: len(data) // words.itemsize]
+        if now - self._moved_at >= (1 << spool.CODE_SHIFT) - 2 * spool.EARLY:
+            self.note_once(
+                "dropped", "A process was suspended for over three days, and its events around then are lost"
+            )
+        elif data:
+            self.writer.add(spool.EVENTS, number, self._moved_at.to_bytes(8, "little") + data)
 
     def close(self) -> None:
         if os.getpid() == self.writer.header.pid:  # a fork inherits its parent's exit handlers

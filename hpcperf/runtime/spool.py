@@ -19,9 +19,14 @@ BLOCK = struct.Struct("<HHII")
 BLOCK_MARK = 0x5048
 DESCRIPTION, EVENTS, READINGS = range(3)
 
-#: An event is two words: an operation in the low bits of its operand, and a time. PAYLOAD continues the event before.
-ENTER, LEAVE, ATTRIBUTES, ITERATION, MESSAGE, VALUE, PAYLOAD = range(7)
-OPERATION_BITS = 3
+#: An event is one word: its time plus its `signature`. Any words below TIMED that follow are its operands. A block of
+#: events starts with a time from just before them, which tells the two terms apart for 2**CODE_SHIFT ns (78 hours).
+TIMED, CODE_SHIFT = 1 << 60, 48
+#: An event's code is one of these, or for a frame FIRST_FRAME + 2 * its number + ENTER or LEAVE.
+ENTER, LEAVE, ATTRIBUTES, ITERATION, MESSAGE, VALUE = range(6)
+FIRST_FRAME = 6
+#: How far the clock may be set back within a block.
+EARLY = 1 << 42
 SEND, RECEIVE, COLLECTIVE = range(3)
 
 ENDED, UNBUFFERED = 1, 2
@@ -35,6 +40,10 @@ REGIONS_FILE = ".regions"
 #: Open MPI hands only variables that start with OMPI_ to other nodes.
 SPOOL_VARIABLES = ("HPCPERF_SPOOL", "OMPI_HPCPERF_SPOOL")
 POWER_VARIABLES = ("HPCPERF_POWER_SOCKET", "OMPI_HPCPERF_POWER_SOCKET")
+
+
+def signature(code: int) -> int:
+    return TIMED + (code << CODE_SHIFT)
 
 
 class Header(NamedTuple):

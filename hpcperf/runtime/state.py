@@ -2,8 +2,8 @@
 
 import os
 import threading
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections import Counter, deque
+from collections.abc import Callable
 from pathlib import Path
 from time import time_ns
 from typing import TYPE_CHECKING
@@ -18,18 +18,15 @@ FOLDER = spool.from_environment(spool.SPOOL_VARIABLES)
 POWER_SOCKET = spool.from_environment(spool.POWER_VARIABLES)
 IS_ACTIVE = bool(FOLDER or POWER_SOCKET)
 
-#: Holds `thread`, and for speed that thread's `add`.
+#: Holds `thread`, and for speed `add`, which appends to that thread's words.
 local = threading.local()
-
-
-def _discard(words: Iterable[int]) -> None:
-    pass
 
 
 class Thread:
     def __init__(self, session: "Session | None") -> None:
         self.session = session
-        self.add = session.new_thread() if session else _discard
+        #: Its events, which with no session go nowhere.
+        self.words = session.new_thread() if session else deque[int](maxlen=0)
         self.attributes: dict[str, str] = {}
         self.is_iterating = False
         #: The open phases, each with the needs from before it.
@@ -120,7 +117,7 @@ class Process:
             found: Thread = local.thread
         except AttributeError:
             found = local.thread = Thread(self.session())
-            local.add = found.add
+            local.add = found.words.append
             if threading.current_thread() is threading.main_thread():
                 self._main_power = None
         return found

@@ -13,6 +13,7 @@ from hpcperf.model.times import Clock
 from hpcperf.model.variables import VariableRange
 from hpcperf.readers.part import Meaning, Part
 from hpcperf.readers.recording import names
+from hpcperf.readers.recording.events import decode_events
 from hpcperf.readers.recording.files import COMMAND, NODE, PROCESS, Cast, SpoolFile
 from hpcperf.readers.recording.threads import NEVER, MessageSink, ThreadReader
 from hpcperf.runtime import spool
@@ -22,7 +23,7 @@ _BETWEEN_PHASES = (
     "is counted from a process's first annotation, and read at the edges of phases and ten times a second; "
     "regions share what lies between by time"
 )
-_BATCH_BYTES = 1 << 21
+_BATCH_BYTES = 1 << 20
 _SOFTWARE_COUNTERS = ("cpu_time", "page_faults")
 
 
@@ -102,24 +103,24 @@ class FileReader:
             self._finish()
 
     def _read_blocks(self, until: int) -> None:
-        batches: dict[tuple[int, int], bytearray] = {(spool.READINGS, group): bytearray() for group in self._groups}
+        batches: dict[tuple[int, int], list[bytes]] = {(spool.READINGS, group): [] for group in self._groups}
         size = 0
         for kind, track, payload in self.file.blocks():
             if kind == spool.DESCRIPTION:
                 self._describe(names.decode(payload))
                 continue
-            batches.setdefault((kind, track), bytearray()).extend(payload)
+            batches.setdefault((kind, track), []).append(payload)
             size += len(payload)
             if size >= _BATCH_BYTES:
                 self._read_batches(batches, until)
                 batches, size = {}, 0
         self._read_batches(batches, until)
 
-    def _read_batches(self, batches: dict[tuple[int, int], bytearray], until: int) -> None:
-        for (kind, track), data in batches.items():
+    def _read_batches(self, batches: dict[tuple[int, int], list[bytes]], until: int) -> None:
+        for (kind, track), blocks in batches.items():
             if kind == spool.EVENTS:
-                self._thread(track).read(np.frombuffer(data, "<i8").reshape(-1, 2), until)
-            elif len(rows := (group := self._groups[track]).due(np.frombuffer(data, group.row), until)):
+                self._thread(track).read(decode_events(blocks), until)
+            elif len(rows := (group := self._groups[track]).due(np.frombuffer(b"".join(blocks), group.row), until)):
                 self._add_readings(group, rows)
 
     def _place(self, thread: str) -> Location:

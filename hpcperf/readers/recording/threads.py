@@ -12,13 +12,12 @@ from hpcperf.model.contexts import ROOT, Frame
 from hpcperf.model.metrics import Kind
 from hpcperf.model.shapes import MESSAGE_KINDS, MISSING, NO_CODE, Array, Columns, Location, take
 from hpcperf.readers.part import Part
+from hpcperf.readers.recording.events import FRAME, OPERAND, OPERATION, TIME, operands
 from hpcperf.readers.recording.names import Names
 from hpcperf.readers.timelines import Frames, StackMachine, make_events
 from hpcperf.runtime import spool
-from hpcperf.runtime.spool import OPERATION_BITS
 
 NEVER = 2**63 - 1
-_OPERATION_MASK = (1 << OPERATION_BITS) - 1
 #: Entered and left at once, to end a state where the attributes or the iteration change.
 _BREAK = Frame("", "\0", region=False)
 #: Takes a location's messages.
@@ -57,7 +56,7 @@ class ThreadReader:
         self._notes = Part(part.source, part.options, part.scratch)
         self._machine = StackMachine(self._notes, self._frames, self._add_states)
         self._attributes = self._iterations = _Steps(np.array([MISSING]), np.array([0]))
-        self._held = np.empty((0, 2), np.int64)
+        self._held = np.empty((0, 3), np.int64)
         self._outermost = 0
 
     def move_to(self, part: Part) -> None:
@@ -68,29 +67,29 @@ class ThreadReader:
         self._outermost = self._frames.add(self._part.region(program)) if program else 0
         self._machine.feed(make_events(np.array([time]), stacks.ENTER if program else stacks.MARK, self._outermost))
 
-    def read(self, words: Array, until: int = NEVER) -> None:
+    def read(self, events: Array, until: int = NEVER) -> None:
         """Replay events, holding back those after `until`, and then an MPI call that has not returned by that time."""
-        words = np.concatenate([self._held, words]) if len(self._held) else words
-        cut = len(words) if until == NEVER else self._cut(words, until)
-        self._held = words[cut:]
+        events = np.concatenate([self._held, events]) if len(self._held) else events
+        cut = len(events) if until == NEVER else self._cut(events, until)
+        self._held = events[cut:]
         if cut:
-            self._replay(words[:cut])
+            self._replay(events[:cut])
 
-    def _cut(self, words: Array, until: int) -> int:
-        operation = words[:, 0] & _OPERATION_MASK
-        late = np.flatnonzero((operation != spool.PAYLOAD) & (words[:, 1] > until))
-        cut = int(late[0]) if len(late) else len(words)
-        edges = np.flatnonzero(operation[:cut] <= spool.LEAVE)
+    def _cut(self, events: Array, until: int) -> int:
+        operation = events[:, OPERATION]
+        late = np.flatnonzero((operation != OPERAND) & (events[:, TIME] > until))
+        cut = int(late[0]) if len(late) else len(events)
+        edges = np.flatnonzero(events[:cut, FRAME])
         if len(edges) and operation[last := int(edges[-1])] == spool.ENTER:
-            return last if self._names.frames[int(words[last, 0]) >> OPERATION_BITS].is_mpi_call else cut
+            return last if self._names.frames[int(events[last, FRAME])].is_mpi_call else cut
         return cut
 
     def pause(self, until: int) -> None:
         """End this part's states at a time, or where the held events begin. What is open stays open."""
         self.read(self._held[:0], until)
-        until = min(until, int(self._held[0, 1])) if len(self._held) else until
+        until = min(until, int(self._held[0, TIME])) if len(self._held) else until
         if self._machine.now != MISSING and until > self._machine.now:
-            self._replay(np.array([[self._attributes.value[-1] << OPERATION_BITS | spool.ATTRIBUTES, until]]))
+            self._replay(np.array([[spool.ATTRIBUTES, 0, until], [OPERAND, 0, self._attributes.value[-1]]]))
         self._end_states(self._machine.now)
 
     def close(self, until: int = MISSING) -> None:
@@ -113,25 +112,24 @@ class ThreadReader:
             self._location = self._part.add_location(self._place)
         return self._location
 
-    def _replay(self, words: Array) -> None:
-        operations = words[:, 0] & _OPERATION_MASK
-        heads = np.flatnonzero(operations != spool.PAYLOAD)
-        operation, operand, time = operations[heads], words[heads, 0] >> OPERATION_BITS, words[heads, 1]
+    def _replay(self, events: Array) -> None:
+        heads = np.flatnonzero(events[:, OPERATION] != OPERAND)
+        operation, time = events[heads, OPERATION], events[heads, TIME]
         sets, counts = operation == spool.ATTRIBUTES, operation == spool.ITERATION
-        self._attributes = self._attributes.extended(time[sets], operand[sets])
-        self._iterations = self._iterations.extended(time[counts], operand[counts])
+        self._attributes = self._attributes.extended(time[sets], *operands(events, heads[sets], 1))
+        self._iterations = self._iterations.extended(time[counts], *operands(events, heads[counts], 1))
         is_edge, is_change = operation <= spool.LEAVE, sets | counts
-        frame = _translated([np.where(is_edge, operand, 0)], self._frame)
+        frame = _translated([events[heads, FRAME]], self._frame)
         step = np.where(is_edge, operation, np.where(is_change, stacks.ENTER, stacks.MARK))
         ends = np.cumsum(1 + is_change) - 1
-        events = np.repeat(make_events(time, step, frame), 1 + is_change, axis=0)
-        events[ends[is_change], stacks.OPERATION] = stacks.LEAVE
-        leaves = events[:, stacks.OPERATION] == stacks.LEAVE
-        events[leaves, stacks.FRAME] = self._frames.names()[events[leaves, stacks.FRAME]]
-        contexts = self._machine.feed(events)[ends, 0]
+        steps = np.repeat(make_events(time, step, frame), 1 + is_change, axis=0)
+        steps[ends[is_change], stacks.OPERATION] = stacks.LEAVE
+        leaves = steps[:, stacks.OPERATION] == stacks.LEAVE
+        steps[leaves, stacks.FRAME] = self._frames.names()[steps[leaves, stacks.FRAME]]
+        contexts = self._machine.feed(steps)[ends, 0]
         for wanted, add in ((spool.MESSAGE, self._add_messages), (spool.VALUE, self._add_values)):
             if len(rows := np.flatnonzero(operation == wanted)):
-                add(words, heads[rows], self._placed(time[rows], contexts[rows]))
+                add(events, heads[rows], self._placed(time[rows], contexts[rows]))
 
     def _frame(self, number: int) -> int:
         if not number:
@@ -163,9 +161,8 @@ class ThreadReader:
             states = self._placed(rows[:, stacks.ROW_TIME].copy(), rows[:, stacks.ROW_CONTEXT].copy())
             self._part.add("states", self._track(), states | {"call": rows[:, stacks.ROW_CALL].copy()})
 
-    def _add_messages(self, words: Array, heads: Array, columns: Columns) -> None:
-        kind, peer, tag, call = (words[heads + line, 0] >> OPERATION_BITS for line in range(4))
-        size, communicator, received = (words[heads + line, 1] for line in range(1, 4))
+    def _add_messages(self, events: Array, heads: Array, columns: Columns) -> None:
+        kind, call, communicator, peer, size, received, tag = operands(events, heads, 7)
         calls, codes = np.unique(call, return_inverse=True)
         operations = [self._names.frames[one].key[0].removeprefix("MPI_").lower() for one in calls.tolist()]
         is_collective = kind == spool.COLLECTIVE
@@ -182,8 +179,9 @@ class ThreadReader:
         else:
             self._part.add("messages", self._track(), columns)
 
-    def _add_values(self, words: Array, heads: Array, columns: Columns) -> None:
-        numbers, values = words[heads, 0] >> OPERATION_BITS, words[heads + 1, 1].view(np.float64)
+    def _add_values(self, events: Array, heads: Array, columns: Columns) -> None:
+        numbers, low, high = operands(events, heads, 3)
+        values = (high << 32 | low).view(np.float64)
         for number in np.unique(numbers).tolist():
             if meaning := self._part.meaning(self._names.values[number], kind=Kind.INSTANT):
                 rows = np.flatnonzero(numbers == number)

@@ -5,9 +5,8 @@ from time import time_ns
 from typing import Any, NamedTuple
 
 from hpcperf.runtime import spool
-from hpcperf.runtime.annotation import frame_operand
+from hpcperf.runtime.annotation import edges, frame_number
 from hpcperf.runtime.mpi.sizes import UNKNOWN, start_counting
-from hpcperf.runtime.spool import OPERATION_BITS, PAYLOAD
 from hpcperf.runtime.state import process
 
 
@@ -52,16 +51,17 @@ def traced(
         if defaults and len(arguments) == len(args) + len(kwargs):  # otherwise mpi4py has an error to raise
             defaults(arguments)
             args, kwargs = (), arguments
-        add, operand = process.thread().add, frame_operand(name)
+        buffer, frame = process.thread().words, frame_number(name)
+        entering, leaving = edges(frame)
         start_counting()
         start = time_ns()
         if not is_poll:
-            add((operand | spool.ENTER, start))
+            buffer.append(entering + start)
         try:
             result = original(subject, *args, **kwargs)
         except BaseException:
             if not is_poll:
-                add((operand | spool.LEAVE, time_ns()))
+                buffer.append(leaving + time_ns())
             raise
         end = time_ns()
         messages: list[Message] | None = []
@@ -73,10 +73,10 @@ def traced(
             if session := process.session():
                 session.note_once("dropped", "The messages of some MPI calls could not be described", name)
         if messages is not None:
-            words = [operand | spool.ENTER, start] if is_poll else []
+            words = [entering + start] if is_poll else []
             for message in messages:
-                words += _words(message, start if message.kind == spool.SEND else end, operand)
-            add([*words, operand | spool.LEAVE, end])
+                words += _words(message, start if message.kind == spool.SEND else end, frame)
+            buffer.extend([*words, leaving + end])
         return result
 
     call.__name__, call.__doc__ = method, original.__doc__
@@ -86,9 +86,5 @@ def traced(
 def _words(message: Message, time: int, call: int) -> tuple[int, ...]:
     """Words have no sign, so one is added to whatever may be unknown."""
     kind, peer, size, tag, communicator, received = message
-    return (
-        *(kind << OPERATION_BITS | spool.MESSAGE, time),
-        *(max(peer + 1, 0) << OPERATION_BITS | PAYLOAD, max(size + 1, 0)),
-        *(max(tag + 1, 0) << OPERATION_BITS | PAYLOAD, communicator),
-        *(call | PAYLOAD, max(received + 1, 0)),
-    )
+    shifted = [max(number + 1, 0) for number in (peer, size, received, tag)]
+    return spool.signature(spool.MESSAGE) + time, kind, call, communicator, *shifted

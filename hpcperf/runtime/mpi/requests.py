@@ -79,7 +79,7 @@ class Requests:
             finished = _finished(method, call.result, len(requests))
             if not finished and method.lower().startswith("test"):
                 return None
-            messages = []
+            messages: list[Message] = []
             for index, status in zip(finished, statuses, strict=False):
                 if receipt := getattr(requests[index], "_receipt", None):
                     requests[index]._receipt = None
