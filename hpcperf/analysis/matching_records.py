@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hpcperf.kernels.compiler import read_only
 from hpcperf.kernels.groups import group_counts, group_rows
-from hpcperf.kernels.matching import enclosing_calls, read_only
+from hpcperf.kernels.matching import enclosing_calls
 from hpcperf.model.activity import COMPUTE
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import MESSAGE_KINDS, MISSING, NONE, Array, Columns, concatenate, take

@@ -9,6 +9,7 @@ from hpcperf.diagnosis.language.tables import Sums
 from hpcperf.diagnosis.language.vocabulary import CAUSE, STARTUP_WAIT, WAIT_STATES
 from hpcperf.diagnosis.replay.causes import trace_causes
 from hpcperf.diagnosis.replay.replay import Replay
+from hpcperf.diagnosis.roles import path_roles
 from hpcperf.diagnosis.summary import coded, keys_of, master_of, wait_measures
 from hpcperf.kernels.waits import EARLY_REDUCE
 from hpcperf.model.shapes import Array
@@ -37,7 +38,8 @@ class Blame:
     def __init__(self, replay: Replay, summary: Sums) -> None:
         self._replay, self._summary = replay, summary
         found = trace_causes(replay)
-        self._delays, self._symptoms = found.delays, found.symptoms
+        is_culprit = found.delays["cost"] >= _OF_WORST * found.delays.groupby("cause")["cost"].transform("max")
+        self._delays, self._symptoms = found.delays[is_culprit], found.symptoms
         cells, master = found.symptoms, master_of(replay)
         worst = found.delays.sort_values("cost", kind="stable").groupby("cause").last()
         self._worst = worst = worst.assign(rank=replay.layout.ranks[worst["rank"].to_numpy()])
@@ -46,13 +48,16 @@ class Blame:
         columns = keys_of(replay.run, cells["location"], cells["context"], master) | wait_measures(replay, cells)
         columns |= {CAUSE: cells["cause"], "first_wait": select(coded(first_wait), cells["cause"])}
         columns["culprit_role"] = select(coded(roles), cells["cause"])
+        is_in_mpi = path_roles(replay.run.context_values("path")[worst["context"].to_numpy()])["mpi"]
+        columns["delay_in"] = select(coded(np.where(is_in_mpi, "mpi", "work")), cells["cause"])
+        culprits = self._delays.groupby("cause").size().to_numpy()
+        columns["culprit_share"] = (culprits / len(replay.layout.ranks))[cells["cause"]]
         #: The waits, by cause and by where they are.
         self.sums = Sums(len(cells["cause"]), columns, dict(summary.lacks))
 
     def cause(self, number: int) -> Cause:
         replay, worst = self._replay, self._worst.loc[number]
         delays = self._delays[self._delays["cause"] == number]
-        delays = delays[delays["cost"] >= _OF_WORST * delays["cost"].max()]
         region, phase = (str(replay.run.context_values(key)[int(worst["context"])]) for key in ("region", "phase"))
         culprits, delay = replay.layout.ranks[delays["rank"].to_numpy()].tolist(), delays["delay"].sum() / SECOND
         if worst["kind"] >= EARLY_REDUCE:

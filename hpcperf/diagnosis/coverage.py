@@ -11,6 +11,7 @@ from hpcperf.model.errors import listing
 from hpcperf.query.values import decode
 
 _OF_MESSAGES = ("late_sender", "late_receiver")
+_LITTLE = 0.05
 
 
 def unknown_waits(replay: Replay) -> dict[str, str]:
@@ -24,6 +25,13 @@ def unknown_waits(replay: Replay) -> dict[str, str]:
     if channels.total(SEND) + channels.total(RECEIVE) and not replay.waiting.matched:
         return dict.fromkeys(_OF_MESSAGES, "no message was recorded by both of its ends")
     return {}
+
+
+def hides_critical_path(replay: Replay, sums: Sums) -> bool:
+    """The path changes ranks at waits, so it would run straight through those that cannot be seen."""
+    sent, hidden = replay.channels.total(SEND), decode(sums.columns["unchecked"]).sum()
+    hidden += decode(sums.columns["transfer"]).sum() * (1 - replay.waiting.matched / sent) if sent else 0
+    return not replay.is_matched or bool(hidden > _LITTLE * decode(sums.columns["span"]).sum())
 
 
 def gaps(replay: Replay, sums: Sums) -> list[str]:

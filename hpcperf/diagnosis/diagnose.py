@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hpcperf.diagnosis import wording
+from hpcperf.diagnosis.coverage import hides_critical_path
 from hpcperf.diagnosis.findings import Collector, Finding
 from hpcperf.diagnosis.folding import fold, reporter
 from hpcperf.diagnosis.language.definitions import Definitions
@@ -57,7 +58,9 @@ def diagnose_run(catalog: Catalog, name: str, definitions: Definitions, options:
         search = Search(definitions, subject)
         outcomes = search.run()
         findings = fold(definitions, Collector(definitions, subject, search).collect())
-        by_rank, path = _by_rank(subject), _critical_path(subject.replay if options.with_critical_path else None)
+        is_hidden = subject.replay is None or hides_critical_path(subject.replay, subject.sums)
+        path = _critical_path(subject.replay if options.with_critical_path and not is_hidden else None)
+    by_rank = _by_rank(subject)
     efficiencies = _efficiencies(subject, by_rank)
     statuses = [{"property": key, "status": one.status, "reason": one.reason or None} for key, one in outcomes.items()]
     tables = {
@@ -67,6 +70,8 @@ def diagnose_run(catalog: Catalog, name: str, definitions: Definitions, options:
         "critical_path": path.to_dict("records"),
     }
     notes = [*_overview(subject, efficiencies, by_rank, path), *_unchecked(outcomes), *subject.notes]
+    if is_hidden and "wait" not in subject.sums.lacks:
+        notes.append("No critical path is given, since too much of the waiting could not be checked.")
     if not findings:
         notes.insert(0, "None of the properties that could be checked holds.")
     return Diagnosis(
@@ -118,7 +123,7 @@ def _efficiencies(subject: Subject, by_rank: pd.DataFrame) -> Row:
 
 
 def _critical_path(replay: Replay | None) -> pd.DataFrame:
-    if replay is None or not replay.is_matched:
+    if replay is None:
         return pd.DataFrame(columns=["rank", "region", "seconds", "share"])
     spans = replay.critical_path()
     path = pd.DataFrame(

@@ -4,14 +4,26 @@ import math
 
 from hpcperf.diagnosis.findings import Finding
 from hpcperf.diagnosis.language.definitions import Definitions
+from hpcperf.diagnosis.language.vocabulary import CAUSE
 
 #: Other findings account for one if together they are at least this share as severe.
 _MOST_OF_IT = 0.5
 
 
 def _can_host(host: Finding, finding: Finding) -> bool:
-    """They name a culprit in common, if the one to be folded names any."""
+    """They are of one cause of waits; or they name a culprit in common, if the one to be folded names any."""
+    if CAUSE in host.keys and CAUSE in finding.keys:
+        return bool(host.keys[CAUSE] == finding.keys[CAUSE])
     return not finding.culprits or not set(host.culprits).isdisjoint(finding.culprits)
+
+
+def _has_same_cause(finding: Finding, hosts: list[Finding]) -> bool:
+    """The hosts blame its culprits in its region; or it tells what is the matter with their culprits."""
+    if finding.property.explains:
+        return bool(finding.culprits)
+    region = finding.keys.get("region")
+    blamed = {rank for host in hosts if region in (None, host.keys.get("region", region)) for rank in host.culprits}
+    return bool(finding.culprits) and blamed.issuperset(finding.culprits)
 
 
 def reporter(finding: Finding) -> Finding:
@@ -31,10 +43,8 @@ def fold(definitions: Definitions, findings: list[Finding]) -> list[Finding]:
             and reporter(host) is not finding
             and _can_host(host, finding)
         ]
-        # What explains another finding is a part of it however large it is, if they share a culprit.
-        is_its_cause = finding.property.explains and finding.culprits
         covered = sum(one.severity for one in dict.fromkeys(map(reporter, hosts)))
-        if hosts and (is_its_cause or covered >= _MOST_OF_IT * finding.severity):
+        if hosts and (_has_same_cause(finding, hosts) or covered >= _MOST_OF_IT * finding.severity):
             same_place = [host for host in hosts if host.keys.get("region") == finding.keys.get("region")]
             finding.part_of = (same_place or hosts)[0]
     return ordered

@@ -6,7 +6,7 @@ no gaps, from `offsets[r]`. A cell is a rank that was waited for, with the kind 
 
 import numpy as np
 
-from hpcperf.kernels.compiler import compiled
+from hpcperf.kernels.compiler import compiled, in_place
 from hpcperf.kernels.waits import JOINS_ALL
 from hpcperf.model.shapes import Array
 
@@ -16,7 +16,7 @@ _REACH = 64
 _LEAST_SHARE = 0.2
 
 
-@compiled
+@in_place
 def _ended_by(waits: Array, base: int, count: int, time: int, guess: int) -> int:
     """How many of a rank's waits end by `time`. The answer is mostly at or just below `guess`."""
     low, high, step = guess, guess, 1
@@ -33,7 +33,7 @@ def _ended_by(waits: Array, base: int, count: int, time: int, guess: int) -> int
     return low
 
 
-@compiled
+@in_place
 def _last_meeting(
     waits: Array, rank: int, base: int, own: int, cause: int, their_base: int, theirs: int, start: int
 ) -> tuple[int, int, int, int, int]:
@@ -68,7 +68,7 @@ def cell_keys(waits: Array, contexts: int) -> Array:
     return keys
 
 
-@compiled
+@in_place
 def _credit(cells: Array, amounts: Array, count: int, cell: int, amount: float) -> int:
     for slot in range(count):
         if cells[slot] == cell:

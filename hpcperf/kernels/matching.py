@@ -6,13 +6,6 @@ from hpcperf.kernels.compiler import compiled
 from hpcperf.model.shapes import MISSING, Array
 
 
-def read_only(values: Array) -> Array:
-    """A stored column is read-only unless its times were shifted, and a kernel would be compiled for each case."""
-    view = values.view()
-    view.flags.writeable = False
-    return view
-
-
 @compiled
 def enclosing_calls(
     records: tuple[Array, Array, Array], states: tuple[Array, Array, Array, int], run_contexts: Array, contexts: int,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +32,7 @@ class Need(Node):
     def children(self) -> Iterator[Node]:
         return iter(())
 
-    @property
+    @cached_property
     def mentions(self) -> set[str]:
         return {*self.call.names(), *(self.where.names() if self.where else ()), *self.keys} - {"*"}
 

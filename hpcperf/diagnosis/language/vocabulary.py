@@ -46,7 +46,7 @@ MEASURES = {
 }
 KEYS = ("rank", "node", "rack", "thread", "location_kind", "role", "phase", "activity", "region", "path")
 #: Waits can also be grouped and filtered by what they come of.
-CAUSE_KEYS = (CAUSE, "first_wait", "culprit_role")
+CAUSE_KEYS = (CAUSE, "first_wait", "culprit_role", "culprit_share", "delay_in")
 ITERATION_TIME = "iteration_time"
 ITERATION_MEASURES = {ITERATION_TIME: Meaning("s", "The longest that any rank spent in an iteration")}
 ITERATION_KEYS = ("iteration", "progress")

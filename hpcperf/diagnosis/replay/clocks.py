@@ -162,6 +162,7 @@ def align_clocks(catalog: Catalog, run: str, sample: Sample) -> Clocks:
             f"The ranks' clocks were up to {np.abs(clocks.ahead).max() / SECOND:.3g} s apart, and were aligned first. "
             "The store is unchanged; `hpcperf align --apply` corrects it."
         )
+        clocks.notes += [note for note in ranks.notes if note.startswith("The offsets rest on")]
     left = ranks.after.both if ranks.warps else ranks.before.both
     if left.violated:
         clocks.error = np.maximum(clocks.error, left.worst)

@@ -8,7 +8,7 @@ import pandas as pd
 from hpcperf.diagnosis.replay.clocks import Clocks
 from hpcperf.diagnosis.replay.layout import Layout
 from hpcperf.kernels.causes import add_intervals
-from hpcperf.kernels.matching import read_only
+from hpcperf.kernels.compiler import read_only
 from hpcperf.model.shapes import Array
 from hpcperf.parallel import run_all
 from hpcperf.store.runs import Run

@@ -19,8 +19,8 @@ from hpcperf.analysis.matching_records import (
 from hpcperf.diagnosis.replay.exchange import Exchange
 from hpcperf.diagnosis.replay.layout import Layout
 from hpcperf.diagnosis.roles import path_roles
+from hpcperf.kernels.compiler import read_only
 from hpcperf.kernels.groups import extreme_rows, float_sums, group_counts, group_rows, refine
-from hpcperf.kernels.matching import read_only
 from hpcperf.kernels.waits import IS_UNEVEN, add_states, classify, file_records
 from hpcperf.model.shapes import MISSING, Array, Columns, concatenate, take
 from hpcperf.parallel import map_reduce
