@@ -19,7 +19,7 @@ PLACEHOLDERS = frozenset(
     | {"[n/a]", "[not supported]", "not supported", "[not available]", "not available", "[unknown error]"}
     | {"[insufficient permissions]", "[gpu is lost]", "[gpu requires reset]", "<not counted>", "<not supported>"}
 )
-_VALUE = re.compile(r"[-+−(]?[.,]?\d|.{0,24}\d:\d\d|[^\W\d]{3,9}\.? \d{1,2},? \d{4}$")
+_VALUE = re.compile(r"([-+−(]|[$€£] ?)?[.,]?\d|.{0,24}\d:\d\d|[^\W\d]{3,9}\.? \d{1,2},? \d{4}$")
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00\ufeff\u200b]")
 
 
