@@ -143,15 +143,19 @@ def main():
         (row,) = hpcperf.open(store).ask("SELECT sum(calls) AS calls WHERE region = 'step'").rows()
         if row["calls"] != total:
             sys.exit(f"{row['calls']} regions were stored, of {total}")
-        print(f"\nEntering and leaving, {total:,} times\n\n| | Processor time (ns) | Over the first |\n|---|--:|--:|")
+        print(
+            f"\nEntering and leaving, {total:,} times\n\n| | Processor time (ns) | Over the first | Over the second |"
+        )
+        print("|---|--:|--:|--:|")
         titles = {
-            "bare_reused": "A context manager that stores two clock readings",
-            "bare_made": "The same, made anew each time",
+            "bare_made": "`with Bare():`, which stores two clock readings",
+            "bare_reused": "`with bare:`, one such object used again",
             "regions": "`hpcperf.region`, with writing it to the spool file",
             "phases": "`hpcperf.phase`, which also reads the counters",
         }
         for name, title in titles.items():
-            print(f"| {title} | {costs[name]:,.0f} | {costs[name] / costs['bare_reused']:.2f} |")
+            ratios = " | ".join(f"{costs[name] / costs[bare]:.2f}" for bare in ("bare_made", "bare_reused"))
+            print(f"| {title} | {costs[name]:,.0f} | {ratios} |")
         peaks = costs["peaks"]
         early = len(peaks) // 10
         figures = {

@@ -187,6 +187,6 @@ def test_tasks_that_each_run_record_make_one_run_with_one_sampler(tmp_path):
     command = [*mpirun(2), *HPCPERF, "record", path, "--run", "both", "--", "sh", "-c", work]
     subprocess.run(alone(command), check=True, timeout=120)
     names = {name for rank in "01" for name in listed.with_name(f"listed{rank}").read_text().split()}
-    assert names == {"both.json", "command-0.spool", "command-1.spool", "node-localhost-0.spool"}
+    assert names == {"both.json", "command-localhost-0.spool", "command-localhost-1.spool", "node-localhost-0.spool"}
     assert by(hpcperf.open(path), "SELECT sum(calls) GROUP BY run, rank") == {("both", 0): 1, ("both", 1): 1}
     assert not (path / ".spool").exists()

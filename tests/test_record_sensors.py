@@ -145,7 +145,8 @@ def test_rank_and_node_come_from_the_innermost_launcher(monkeypatch):
 def test_an_allocation_of_several_nodes_gets_a_step_of_samplers(tmp_path, monkeypatch):
     """This srun plays two nodes."""
     (tmp_path / "srun").write_text(
-        '#!/bin/sh\nwhile [ "${1#--}" != "$1" ]; do shift; done\n'
+        '#!/bin/sh\n[ "$1" = --version ] && exec echo slurm 22.05.8\n'
+        'while [ "${1#--}" != "$1" ]; do shift; done\n'
         'for node in n1 n2; do SLURMD_NODENAME=$node "$@" & done; wait\n'
     )
     (tmp_path / "srun").chmod(0o755)

@@ -160,7 +160,7 @@ def characterize(
     groups = measured.groupby(["pattern", "frequency"], dropna=False)
     means = groups[["time", "power", "energy"]].mean().assign(time_std=groups["time"].std()).reset_index()
     written = f"The node profile is in {output}." if output else "-o FILE writes the node profile, for `tune plan`."
-    notes = [f"{profile.workers} workers; means of {repeats} repeats.", *profile.notes, written]
+    notes = [f"Workers: {profile.workers}. Repeats, of which these are the means: {repeats}.", *profile.notes, written]
     return Result(means, units | {"time_std": "s"}, notes, keys=["pattern", "frequency"])
 
 

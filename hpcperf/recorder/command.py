@@ -18,7 +18,7 @@ from hpcperf.model.errors import HpcperfError
 from hpcperf.model.recording import Recording
 from hpcperf.recorder import launch
 from hpcperf.recorder.folders import SPOOLS, SpoolFolder, folders_of, wait_for
-from hpcperf.recorder.sampler import Sampler, node_sampler, sample_until
+from hpcperf.recorder.sampler import Sampler, begin, node_sampler, sample_until
 from hpcperf.recorder.sensors.base import Sensor
 from hpcperf.runtime import spool
 from hpcperf.runtime.counters import HARDWARE_EVENTS, SCALED_NOTE, SOFTWARE_EVENTS, PerfCounters
@@ -79,7 +79,9 @@ class Recorder:
         self._node = node_name()
         self._stops: list[tuple[threading.Event, threading.Thread]] = []
         self._node_sampler = node_sampler(self.folder.path, self.recording)
-        writer = SpoolWriter(self.folder.path / f"command-{self.task.rank}.spool", self._node, self.task.rank)
+        writer = SpoolWriter(
+            self.folder.path / f"command-{self._node}-{self.task.rank}.spool", self._node, self.task.rank
+        )
         self._step = launch.start_samplers(command, self.folder.path) if self.task.size == 1 else None
         if self._step:
             nodes = int(os.environ["SLURM_JOB_NUM_NODES"])
@@ -90,7 +92,7 @@ class Recorder:
         self._command_sampler = Sampler(writer, self._counter_sensors(), self.recording.interval)
         # A task's counters end with it, while the node's sampler goes on for the other tasks.
         samplers = [one for one in (self._command_sampler, self._node_sampler) if one]
-        for together in [samplers] if self.task.size == 1 else [[one] for one in samplers]:
+        for together in [samplers[::-1]] if self.task.size == 1 else [[one] for one in samplers]:
             self._start(together)
 
     def _has_step_ended(self) -> bool:
@@ -104,11 +106,7 @@ class Recorder:
         return [Sensor("perf_event", self._counters.channels, self._counters.read, is_meter=True), *lacking]
 
     def _start(self, samplers: list[Sampler]) -> None:
-        now = time.time_ns()
-        for sampler in samplers:
-            sampler.writer.header = sampler.writer.header._replace(start=now)
-        for sampler in samplers:
-            sampler.read()
+        begin(samplers)
         stop = threading.Event()
         thread = threading.Thread(target=sample_until, args=(stop, samplers, self.recording.interval), daemon=True)
         thread.start()
@@ -136,7 +134,7 @@ class Recorder:
         if self.task.size == 1:
             return
         wait_for(lambda: len(list(self.folder.path.glob("command-*"))) >= self.task.size, _PATIENCE_SECONDS)
-        while any(header.is_alive and node in (None, header.node) for header in self.folder.headers("command")):
+        while any(header.is_alive for header in self.folder.headers(f"command-{node}" if node else "command")):
             time.sleep(spool.WRITE_SECONDS / 2)
 
     def _end_step(self, step: "subprocess.Popen[bytes]") -> None:

@@ -64,9 +64,10 @@ class SpoolFolder:
         return any(header and header.is_alive for header in map(spool.read_header, self.path.glob("command-*.spool")))
 
     def is_abandoned(self) -> bool:
-        """Whether its `record` died while the command ran."""
+        """Whether its `record` died while the command ran, or has not imported it in an hour."""
         try:
-            return not self.is_live() and any(not header.ended for header in self.headers("command"))
+            long_ago = time.time_ns() - 3600 * 10**9
+            return not self.is_live() and any(not one.ended or one.until < long_ago for one in self.headers("command"))
         except OSError:
             return False
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -75,7 +76,7 @@ def environment(folder: Path | None, power_socket: str) -> dict[str, str]:
 def start_samplers(command: Sequence[str], folder: Path) -> "subprocess.Popen[bytes] | None":
     """In a Slurm allocation of several nodes, a step beside the command's, with one sampler on each."""
     nodes = os.environ.get("SLURM_JOB_NUM_NODES", "")
-    if not launcher_of(command) or not nodes.isdecimal() or int(nodes) < 2:
+    if not launcher_of(command) or not nodes.isdecimal() or int(nodes) < 2 or not _steps_can_overlap():
         return None
     step = ["srun", "--overlap", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--cpus-per-task=1"]
     quiet = subprocess.DEVNULL
@@ -86,6 +87,16 @@ def start_samplers(command: Sequence[str], folder: Path) -> "subprocess.Popen[by
         )  # fmt: skip
     except OSError:
         return None
+
+
+def _steps_can_overlap() -> bool:
+    """Before Slurm 22.05, the command's own step would wait for the CPUs that the samplers' step holds."""
+    try:
+        said = subprocess.run(["srun", "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=10).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    version = re.search(rb"(\d+)\.\d+", said)
+    return version is not None and int(version[1]) >= 22
 
 
 def run_command(command: Sequence[str], variables: dict[str, str]) -> int:

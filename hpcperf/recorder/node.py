@@ -6,7 +6,7 @@ import threading
 from pathlib import Path
 
 from hpcperf.recorder.folders import SpoolFolder
-from hpcperf.recorder.sampler import node_sampler, sample_until
+from hpcperf.recorder.sampler import begin, node_sampler, sample_until
 
 
 def main(folder: SpoolFolder) -> None:
@@ -14,7 +14,7 @@ def main(folder: SpoolFolder) -> None:
     if sampler := node_sampler(folder.path, recording):
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: stop.set())
-        sampler.read()
+        begin([sampler])
         # In a thread, since a signal handler must not set an event that its own thread waits for.
         arguments = stop, [sampler], recording.interval, lambda: not folder.is_live()
         thread = threading.Thread(target=sample_until, args=arguments)

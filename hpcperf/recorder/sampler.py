@@ -15,8 +15,8 @@ from hpcperf.runtime import power, spool
 from hpcperf.runtime.identity import node_name
 from hpcperf.runtime.spool import Channel, SpoolWriter
 
-#: A sensor that takes longer than this to read, as a thousand idle states do, is read only at every few ticks.
-_SECONDS_A_TICK, _MOST_TICKS = 150e-6, 100
+#: A sensor that takes longer to read, as a thousand idle states do, is read only so often that it costs less a tick.
+_QUICK_SECONDS, _SECONDS_A_TICK, _MOST_TICKS = 120e-6, 50e-6, 100
 _FIRST_SWITCH_GROUP = 1000
 
 
@@ -26,8 +26,8 @@ class _Schedule:
         self.row = writer.describe_series(group, sensor.channels)
         self.rows = bytearray()
         self.stride = 1
-        if not sensor.is_meter:
-            self.stride = min(math.ceil(min(_cost(sensor) for _ in range(3)) / _SECONDS_A_TICK), _MOST_TICKS)
+        if not sensor.is_meter and (cost := min(_cost(sensor) for _ in range(5))) > _QUICK_SECONDS:
+            self.stride = min(math.ceil(cost / _SECONDS_A_TICK), _MOST_TICKS)
 
 
 def _cost(sensor: Sensor) -> float:
@@ -53,19 +53,18 @@ class Sampler:
                 text = f"Slow to read, and so read less often: {slow.sensor.title}"
                 writer.note("skipped", text, f"every {slow.stride * interval:.3g} s")
 
-    def read(self, tick: int = 0) -> None:
+    def read(self, now: int, tick: int = 0) -> None:
         for one in self._schedules:
             if tick % one.stride == 0:
-                one.rows += one.row.pack(time.time_ns(), *one.sensor.read())
+                one.rows += one.row.pack(now, *one.sensor.read())
 
-    def flush(self, ended: bool = False) -> None:
-        now = time.time_ns()
+    def flush(self, now: int, ended: bool = False) -> None:
         for one in self._schedules:
             if one.rows:
                 self.writer.add(spool.READINGS, one.group, bytes(one.rows))
                 one.rows.clear()
         if self.switches:
-            self.switches.take(ended)
+            self.switches.take(now, ended)
         self.writer.flush(now, ended)
 
 
@@ -77,9 +76,9 @@ class SwitchWatcher:
         self._series: dict[Channel, tuple[int, float]] = {}
         self._connection = power.connect(path)
         self._connection.send(power.WATCH)
-        self._is_lost = False
+        self._is_lost, self._latest = False, 0
 
-    def take(self, ended: bool) -> None:
+    def take(self, now: int, ended: bool) -> None:
         try:
             while not self._is_lost and (message := self._connection.recv(1 << 20)):
                 for stamp, name, unit, labels, value in json.loads(message):
@@ -92,7 +91,7 @@ class SwitchWatcher:
         # A held value speaks only up to the last reading.
         if ended:
             for channel, (_, value) in self._series.items():
-                self._add(channel, time.time_ns(), value)
+                self._add(channel, max(now, self._latest), value)
             self._connection.close()
 
     def _lose(self) -> None:
@@ -105,7 +104,7 @@ class SwitchWatcher:
         group = self._series[channel][0] if channel in self._series else _FIRST_SWITCH_GROUP + len(self._series)
         if channel not in self._series:
             self._row = self._writer.describe_series(group, [channel], periodic=False)
-        self._series[channel] = group, value
+        self._series[channel], self._latest = (group, value), max(stamp, self._latest)
         self._writer.add(spool.READINGS, group, self._row.pack(stamp, value))
 
 
@@ -127,6 +126,14 @@ def node_sampler(folder: Path, recording: Recording) -> Sampler | None:
     return sampler
 
 
+def begin(samplers: Sequence[Sampler]) -> None:
+    """The readings of a tick share a stamp, so that every series covers the whole run."""
+    now = time.time_ns()
+    for sampler in samplers:
+        sampler.writer.header = sampler.writer.header._replace(start=now)
+        sampler.read(now)
+
+
 def sample_until(
     stop: threading.Event, samplers: Sequence[Sampler], interval: float, is_over: Callable[[], bool] = lambda: False
 ) -> None:
@@ -135,22 +142,24 @@ def sample_until(
     next_write, tick = start, 1
     try:
         while not stop.wait(max(min(start + tick * interval, next_write + 0.1) - time.monotonic(), 0)):
-            now = time.monotonic()
+            now, stamp = time.monotonic(), time.time_ns()
             if now >= start + tick * interval:
                 for sampler in samplers:
-                    sampler.read(tick)
+                    sampler.read(stamp, tick)
                 tick += 1
                 start = max(start, now - (tick - 0.5) * interval)  # missed ticks are not made up for
             if now >= next_write:
                 next_write = now + spool.WRITE_SECONDS - 0.05
                 for sampler in samplers:
-                    sampler.flush()
+                    sampler.flush(stamp)
                 if is_over():
                     break
+        stamp = time.time_ns()
         for sampler in samplers:
-            sampler.read()
+            sampler.read(stamp)
     except Exception as problem:
+        stamp = time.time_ns()
         spool.warn(f"sampling failed ({problem!r}). The program goes on.")
     for sampler in samplers:
         with suppress(Exception):
-            sampler.flush(ended=True)
+            sampler.flush(stamp, ended=True)

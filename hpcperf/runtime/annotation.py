@@ -95,7 +95,23 @@ _REGION_METHODS: dict[bool, tuple[Any, Any]] = {
     False: (Region.__enter__, Region.__exit__),
     True: (_enter_region, _leave_region),
 }
-_regions: dict[Any, Region] = {}
+
+
+class _Regions(dict[Any, Any]):
+    def __missing__(self, name: Any) -> Any:
+        if callable(name):  # as a decorator with no name
+            return self[getattr(name, "__qualname__", repr(name))](name)
+        if type(name) is not str:
+            return self[storable(name)]
+        if len(self) < _MOST_CACHED or name == _OTHER:
+            return self.setdefault(name, Region(storable(name)))
+        if session := process.session():
+            text = f"Past {_MOST_CACHED:,} regions in a process, further ones became {_OTHER}"
+            session.note_once("dropped", text, name)
+        return self[_OTHER]
+
+
+_regions = _Regions()
 
 
 def _switch_regions(is_on: bool) -> None:
@@ -108,34 +124,20 @@ def _forget_numbers() -> None:
             del known.entering, known.leaving
 
 
+@overload
+def region(name: str, /) -> Region: ...
+@overload
+def region(name: Function, /) -> Function: ...
+def region(name: Any, /) -> Any:
+    """A part of the program, as a context manager or a decorator. Regions nest, and suit inner loops."""
+    return _regions[name]
+
+
 if FOLDER:
+    globals()["region"] = _regions.__getitem__  # the same, less the cost of a call in Python
     process.regions.apply = _switch_regions
     process.on_fork.append(_forget_numbers)
     _switch_regions(True)
-
-
-@overload
-def region(name: str) -> Region: ...
-@overload
-def region(name: Function) -> Function: ...
-def region(name: Any) -> Any:
-    """A part of the program, as a context manager or a decorator. Regions nest, and suit inner loops."""
-    try:
-        return _regions[name]
-    except (KeyError, TypeError):
-        return _new_region(name)
-
-
-def _new_region(name: Any) -> Any:
-    if callable(name):  # as a decorator with no name
-        return region(getattr(name, "__qualname__", repr(name)))(name)
-    if type(name) is not str:
-        return region(storable(name))
-    if len(_regions) < _MOST_CACHED or name == _OTHER:
-        return _regions.setdefault(name, Region(storable(name)))
-    if session := process.session():
-        session.note_once("dropped", f"Past {_MOST_CACHED:,} regions in a process, further ones became {_OTHER}", name)
-    return region(_OTHER)
 
 
 class Phase:

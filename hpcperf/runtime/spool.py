@@ -136,18 +136,14 @@ class SpoolWriter:
         data = b"".join([self._blocks.popleft() for _ in range(len(self._blocks))])
         if self._failed:
             return
-        header = self.header
+        pid, rank, start, _, _, node = self.header
+        header = _HEADER.pack(MAGIC, pid, rank, start, until, ENDED if ended else 0, node.encode())
         # Opened each time: NFS shows other nodes what was closed, and a program may close descriptors it did not open.
+        # Unbuffered, or a fork would write the buffer again.
         try:
-            with self.path.open("r+b") as file:
-                file.seek(self._size)
-                file.write(data)
-                file.seek(0)
-                file.write(
-                    _HEADER.pack(
-                        MAGIC, header.pid, header.rank, header.start, until, ENDED * ended, header.node.encode()
-                    )
-                )
+            with self.path.open("r+b", buffering=0) as file:
+                _write_at(file.fileno(), data, self._size)
+                _write_at(file.fileno(), header, 0)
         except OSError as problem:
             self._fail(problem)
         self._size += len(data)
@@ -155,6 +151,12 @@ class SpoolWriter:
     def _fail(self, problem: OSError) -> None:
         self._failed = True
         warn(f"{self.path} cannot be written: {problem.strerror}. The program goes on unrecorded.")
+
+
+def _write_at(descriptor: int, data: bytes, offset: int) -> None:
+    written = 0
+    while written < len(data):
+        written += os.pwrite(descriptor, memoryview(data)[written:], offset + written)
 
 
 def storable(name: object) -> str:

@@ -47,15 +47,21 @@ def _trusted_folder(folder: Path) -> Path:
         if not os.path.lexists(part):
             part.mkdir(0o755)
             part.chmod(0o755)
-        for step in (part, *([part.resolve(), *part.resolve().parents] if part.is_symlink() else [])):
-            status = step.lstat()
-            is_shared = stat.S_ISDIR(status.st_mode) and status.st_mode & 0o022 and not status.st_mode & stat.S_ISVTX
-            if status.st_uid not in (0, os.geteuid()) or is_shared:
-                raise HpcperfError(
-                    f"{step} belongs to another user, or others may write to it, so the daemon's files would not be "
-                    "safe there. Choose another --socket."
-                )
-    return folder.resolve()
+        _require_trusted(part)
+    resolved = folder.resolve()
+    for part in (*resolved.parents, resolved):
+        _require_trusted(part)
+    return resolved
+
+
+def _require_trusted(path: Path) -> None:
+    status = path.lstat()
+    is_shared = stat.S_ISDIR(status.st_mode) and status.st_mode & 0o022 and not status.st_mode & stat.S_ISVTX
+    if status.st_uid not in (0, os.geteuid()) or is_shared:
+        raise HpcperfError(
+            f"{path} belongs to another user, or others may write to it, so the daemon's files would not be safe "
+            "there. Choose another --socket."
+        )
 
 
 def _open_own(path: Path, flags: int) -> int:

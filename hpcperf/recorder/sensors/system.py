@@ -1,6 +1,7 @@
 """Temperatures, frequencies, idle states, and the use of CPUs, memory, disks and networks."""
 
 import math
+import os
 import re
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -53,15 +54,16 @@ def idle_states(root: Path) -> Sensor:
 
 
 def usage() -> Sensor:
-    last = _cpu_ticks()
+    last, least = _cpu_ticks(), os.cpu_count() or 1  # under a tick for each CPU, the share says nothing
 
     def read() -> list[float]:
         nonlocal last
-        (busy_before, total_before), last = last, _cpu_ticks()
-        busy, total = last[0] - busy_before, last[1] - total_before
+        ticks = _cpu_ticks()
+        busy, total = ticks[0] - last[0], ticks[1] - last[1]
+        last = ticks if total > least else last
         memory = _MEMORY.search(read_bytes("/proc/meminfo", 256))
         return [
-            100 * busy / total if total > 0 else math.nan,
+            100 * busy / total if total > least else math.nan,
             (int(memory[1]) - int(memory[2])) * 1024 if memory else math.nan,
         ]
 

@@ -170,6 +170,8 @@ class Communicators:
         is_from_root = name.startswith(("Bcast", "Scatter"))
         if name == "Barrier":
             sent = received = 0
+        elif name == "Alltoallw":  # which has a datatype for each rank
+            sent = received = UNKNOWN
         elif root is not None and root != members.own:
             sent, received = (0, received) if is_from_root else (sent, 0)
         elif name == "Bcast":

@@ -1,6 +1,7 @@
 """The bytes in what mpi4py is given: a buffer in any of its spellings, or an object that it pickles."""
 
 import pickle
+import struct
 import threading
 from typing import Any
 
@@ -51,7 +52,7 @@ def buffer_bytes(spec: Any, blocks: int = 1) -> int:
     A count is that of each of `blocks`.
     """
     buffer, *rest = spec if isinstance(spec, list | tuple) else [spec]
-    datatype = rest.pop() if rest and (isinstance(rest[-1], str) or hasattr(rest[-1], "Get_size")) else None
+    datatype: Any = rest.pop() if rest and (isinstance(rest[-1], str) or hasattr(rest[-1], "Get_size")) else None
     count = rest[0] if rest else None
     if isinstance(count, tuple) and len(rest) == 1:  # with its displacement
         count = count[0]
@@ -59,8 +60,9 @@ def buffer_bytes(spec: Any, blocks: int = 1) -> int:
         view = buffer if hasattr(buffer, "nbytes") and hasattr(buffer, "itemsize") else memoryview(buffer)
         if count is None:
             is_derived = hasattr(datatype, "Get_size")
-            return int(view.nbytes // datatype.extent * datatype.size if is_derived else view.nbytes)  # type: ignore[union-attr]
+            return int(view.nbytes // datatype.extent * datatype.size if is_derived else view.nbytes)
         items = sum(count) if hasattr(count, "__len__") else count * blocks
-        return int(items * getattr(datatype, "size", view.itemsize))
-    except (TypeError, ValueError, ZeroDivisionError):
+        item = struct.calcsize(datatype) if isinstance(datatype, str) else getattr(datatype, "size", view.itemsize)
+        return int(items * item)
+    except (TypeError, ValueError, ZeroDivisionError, struct.error):
         return UNKNOWN
