@@ -172,6 +172,9 @@ def find_measure(scope: Scope, name: str) -> Measure:
         if info.metric or (shape != "states" and column not in ("time", "context"))
     ]
 
+    measured = {one.run for one in series if one.metric.quantity == folded}
+    columns = [entry for entry in columns if entry.shape != "profiles" or entry.run not in measured]
+
     def names(entry: InTable | Series) -> tuple[set[str], ...]:
         metric = entry.metric or Metric(getattr(entry, "column", ""))
         return {metric.name}, {metric.name.casefold()}, set(map(str.casefold, metric.aliases)), {metric.quantity}

@@ -8,6 +8,7 @@ import param
 from hpcperf.api.log_marks import LogMarks, log_marks
 from hpcperf.api.outline import RunOutline
 from hpcperf.model.errors import HpcperfError
+from hpcperf.views import plan_lane
 from hpcperf.views.charts.lane import LaneChart, Lines, lines_of
 from hpcperf.views.charts.log_lane import LogLane
 from hpcperf.views.charts.parts import pixel_width
@@ -44,6 +45,9 @@ def default_lanes(run: RunOutline) -> list[str]:
         elif quantity != "energy" or "power" not in lanes:
             lanes += [metric.name for metric in metrics if metric.quantity == quantity and metric.on_nodes][:1]
     lanes += [metric.name for metric in metrics if metric.role == "cooling"][:1]
+    lanes = [
+        name for name in run.metrics if name.endswith("cpu_frequency_limit")
+    ] + lanes  # the power daemon's switches
     return (lanes or [*run.metrics][:2])[:_MOST_LANES]
 
 
@@ -54,6 +58,7 @@ class Timeline(ZoomingView):
     lanes = param.List(
         None, item_type=str, allow_None=True, doc="Metrics, counters and `logs`. By default, the usual ones."
     )
+    plan = param.Parameter(None, constant=True, doc="A result of `tune.plan`, or its file, to draw as a lane.")
     settings = of_run = ("color", "lanes")
 
     def _build(self) -> Any:
@@ -70,7 +75,7 @@ class Timeline(ZoomingView):
 
     def _chose(self, setting: str, value: Any) -> None:
         if setting == "lanes" and self._shown:
-            shown = list(self._shown.lanes)
+            shown = [name for name in self._shown.lanes if name != plan_lane.TITLE]
             value = [name for name in shown if name != value] if value in shown else [*shown, value]
         super()._chose(setting, value)
 
@@ -106,6 +111,8 @@ class Timeline(ZoomingView):
             axis, shares, self._colors(shares["value"].values.tolist()), calls, span, width, chart_height(run.locations)
         )
         lanes: dict[str, Lines | LogMarks | str] = {}
+        if self.plan is not None:
+            lanes[plan_lane.TITLE] = plan_lane.planned_lines(self.plan, self.store.timeline(width=width, **window))
         for name in [*default_lanes(run), *self._log_lanes(run)] if self.lanes is None else self.lanes:
             try:
                 if name in self._log_lanes(run):
@@ -155,7 +162,8 @@ class Timeline(ZoomingView):
         label_last([chart.plot for chart in charts])
         self._charts.children = [chart.layout for chart in charts]
         self._offer("color", loaded.run.keys, loaded.states.key)
-        names = dict.fromkeys([*loaded.lanes, *loaded.run.counters, *loaded.run.metrics, *self._log_lanes(loaded.run)])
+        chosen = [name for name in loaded.lanes if name != plan_lane.TITLE]
+        names = dict.fromkeys([*chosen, *loaded.run.counters, *loaded.run.metrics, *self._log_lanes(loaded.run)])
         lanes = {f"{'Remove' if name in loaded.lanes else 'Add'} {name}": name for name in names}
         self._offer("lanes", {"Add or remove a lane…": ""} | lanes, "")
         if loaded.states.calls and "messages" in loaded.run.shapes:
