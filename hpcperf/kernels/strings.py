@@ -8,6 +8,9 @@ import pyarrow as pa
 from hpcperf.kernels.compiler import compiled, in_place
 from hpcperf.model.shapes import Array
 
+#: Arrow's hash table takes some 200 bytes for each distinct text. Sorting their digests takes a fifth of that.
+_MOST_HASHED = 200_000
+
 
 def buffers_of(texts: Any) -> tuple[Array, Array]:
     """Text i is `data[offsets[i] : offsets[i + 1]]`. Both are read-only, so that kernels are compiled once."""
@@ -82,3 +85,22 @@ def digests(data: Array, starts: Array, ends: Array) -> Array:
             state = (state ^ np.uint64(byte)) * np.uint64(0x100000001B3)
         hashes[row] = state
     return hashes.view(np.int64)
+
+
+def digests_of(texts: Any) -> Array:
+    offsets, data = buffers_of(texts)
+    return digests(data, offsets[:-1].copy(), offsets[1:].copy())
+
+
+def factorize_texts(texts: Any) -> tuple[Array, Any]:
+    """Each text's code, and the distinct texts in order of their first appearance."""
+    if len(texts) > _MOST_HASHED:
+        first, inverse = np.unique(digests_of(texts), return_index=True, return_inverse=True)[1:]
+        is_first = np.zeros(len(texts), bool)
+        is_first[first] = True
+        codes, repeats = (np.cumsum(is_first, dtype=np.int32) - 1)[first][inverse], np.flatnonzero(~is_first)
+        distinct = texts.filter(is_first)
+        if distinct.take(codes[repeats]).equals(texts.take(repeats)):  # or else two have one digest
+            return codes, distinct
+    coded = texts.dictionary_encode()
+    return coded.indices.to_numpy(), coded.dictionary

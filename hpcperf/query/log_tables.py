@@ -72,12 +72,13 @@ class LogTable(RecordTable):
 
         return not chunk.part.is_timed or bool(np.all(truth(where, lookup, origin) > 0))
 
-    def _openers(self, names: set[str], reduction: Reduction) -> list[tuple[LogChunk, Opener]]:
+    def openers(self, names: set[str], reduction: Reduction | None = None) -> list[tuple[LogChunk, Opener]]:
         """The chunks that WHERE does not rule out by their times."""
         scope, logs = self._scope, self._logs
+        reduction = reduction or Reduction((), scope.where)
         names = {self.resolve(name) for name in (names | reduction.names) - {ROW}}
         where = reduction.where and self._resolved(reduction.where)
-        if where and "time" in where.names() or reduction.step:  # noqa: RUF021
+        if reduction.step or (where and "time" in where.names()):
             if logs.clock == Clock.ORDER:
                 raise HpcperfError("These logs have no time. Import them with a --pattern that has the group `time`.")
             if not scope.accepts_clock(logs.clock, "the log", reduction):
@@ -105,11 +106,10 @@ class LogTable(RecordTable):
 
     def map(self, names: set[str], function: Callable[[ChunkLines], T]) -> list[T]:
         """What a function makes of each chunk's lines that pass WHERE. `names` are the columns that it may read."""
-        openers = self._openers(names, Reduction((), self._scope.where))
-        return run_all("logs", [partial(_applied, function, opener) for _, opener in openers])
+        return run_all("logs", [partial(_applied, function, opener) for _, opener in self.openers(names)])
 
     def reduce(self, title: str, reduction: Reduction, value: RowValue | None) -> Partial:
-        openers = self._openers(value.formula.names() if value else set(), reduction)
+        openers = self.openers(value.formula.names() if value else set(), reduction)
         keys = tuple(map(self.resolve, reduction.keys))
         # Lines are dearer than other rows, so each chunk is a task.
         pieces = [Work(4 * chunk.size, partial(_scan, chunk, opener, keys, value)) for chunk, opener in openers]

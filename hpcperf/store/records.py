@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from hpcperf.kernels.groups import extreme_rows, group_rows
+from hpcperf.kernels.strings import factorize_texts
 from hpcperf.model.jobs import ATTEMPT
 from hpcperf.model.metrics import Metric
 from hpcperf.model.shapes import MISSING, NO_CODE, NONE, Array, concatenate
@@ -65,6 +66,7 @@ class Records:
     def forget(self, name: str) -> None:
         """Free a column that will not be needed again."""
         self._stacked.pop(name, None)
+        pa.default_memory_pool().release_unused()
 
     def _stack(self, name: str) -> tuple[Array, Any]:
         if name not in self._stacked:
@@ -100,8 +102,8 @@ class Records:
             codes.append((own % len(texts) + sum(map(len, labels))).astype(np.int32))
             labels.append(texts)
         # NONE comes first here, and so becomes code -1.
-        merged = pa.concat_arrays(labels).dictionary_encode()
-        return merged.indices.to_numpy()[np.concatenate(codes)] - 1, pa.concat_arrays([merged.dictionary[1:], _NONE])
+        merged, distinct = factorize_texts(pa.concat_arrays(labels))
+        return merged[np.concatenate(codes)] - 1, pa.concat_arrays([distinct[1:], _NONE])
 
     @cached_property
     def _rows(self) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from hpcperf.kernels.strings import buffers_of, digests
+from hpcperf.kernels.strings import digests_of, factorize_texts
 from hpcperf.mining.telemetry import usage_by_job
 from hpcperf.model.shapes import MISSING, NONE, Array, as_floats
 from hpcperf.query.conditions import truth
@@ -89,7 +89,7 @@ class Jobs:
         codes, labels = self.texts("name")
         self.records.forget("name")
         plain = pc.replace_substring_regex(labels, r"\d+", "#")
-        return np.asarray(plain.dictionary_encode().indices.to_numpy()[codes])
+        return np.asarray(factorize_texts(plain)[0][codes])
 
     def energy(self) -> Array:
         inner = replace(self.scope, where=None)
@@ -99,8 +99,7 @@ class Jobs:
     def lots(self) -> Array:
         """A random number for each job, which the order of files and rows does not change."""
         codes, labels = self.texts("job")
-        offsets, data = buffers_of(labels)
-        return np.asarray(digests(data, offsets[:-1].copy(), offsets[1:].copy())[codes] ^ self.stored("start"))
+        return np.asarray(digests_of(labels)[codes] ^ self.stored("start"))
 
     def sample(self, among: Array, most: int, seed: int) -> Array:
         """At most that many of some jobs, in random order."""

@@ -8,7 +8,7 @@ from scipy import special
 from hpcperf.mining.reporting import MAD_TO_SIGMA
 from hpcperf.model.shapes import Array
 
-_HUBER, _OUTLYING, _ROUNDS = 1.345, 4.5, 12
+_HUBER, _OUTLYING, _ROUNDS, _SETTLED = 1.345, 4.5, 30, 0.05
 #: No execution is taken to be more precise than this share of the median one.
 _LEAST_SPREAD = 0.25
 
@@ -55,12 +55,14 @@ def fit_stage(features: Array, durations: Array, resolution: float) -> Fit:
     centres, scales = features.mean(axis=0), features.std(axis=0)
     design = np.column_stack([np.ones(len(durations)), (features - centres) / scales])
     least = max(resolution / np.sqrt(6), 1e-9 * durations.mean(), 1e-12)  # from two rounded stamps
-    weights = np.ones(len(durations))
+    weights, expected = np.ones(len(durations)), np.zeros(len(durations))
     for _ in range(_ROUNDS):
-        expected = design @ _solve(design, durations, weights)
+        earlier, expected = expected, design @ _solve(design, durations, weights)
         spread = _spread(durations - expected, expected, least)
         scores = np.abs(durations - expected) / spread
         weights = _HUBER / np.maximum(scores, _HUBER) * (spread.min() / spread) ** 2
+        if np.all(np.abs(expected - earlier) < _SETTLED * spread):
+            break
     kept = scores <= max(_OUTLYING, np.sort(scores)[min(design.shape[1] + 2, len(scores) - 1)])
     rows, target = design[kept] / spread[kept, None], durations[kept] / spread[kept]
     inverse = np.linalg.pinv(rows.T @ rows)
