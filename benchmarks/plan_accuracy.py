@@ -30,7 +30,10 @@ def trials(folder, seed):
             result = hpcperf.tune.plan(store, max_slowdown=f"{limit}%", output=folder / "plan.json", **options)
             plan, single, governor = result.details["strategies"].rows()
             after = nodes.run(plan=folder / "plan.json")
-            saving, slowdown = 100 * (1 - after.joules / runs[3.0].joules), 100 * (after.seconds / runs[3.0].seconds - 1)
+            saving, slowdown = (
+                100 * (1 - after.joules / runs[3.0].joules),
+                100 * (after.seconds / runs[3.0].seconds - 1),
+            )
             yield {
                 "source": source, "limit": limit, "saving": saving, "error": abs(saving - plan["predicted_saving"]),
                 "covered": plan["predicted_saving_low"] <= saving <= plan["predicted_saving_high"],
@@ -51,8 +54,9 @@ def main():
     )
     for (source, limit), own in pd.DataFrame(rows).groupby(["source", "limit"]):
         print(
-            f"| {source} | {limit} | {own.saving.mean():.1f} | {own.error.max():.1f} | {own.covered.sum()} of {len(own)} "
-            f"| {own.slowdown.max():.1f} | {own.single.mean():.1f} | {own.governor.mean():.1f} |"
+            f"| {source} | {limit} | {own.saving.mean():.1f} | {own.error.max():.1f} "
+            f"| {own.covered.sum()} of {len(own)} | {own.slowdown.max():.1f} "
+            f"| {own.single.mean():.1f} | {own.governor.mean():.1f} |"
         )
 
 

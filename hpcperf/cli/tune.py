@@ -62,19 +62,21 @@ def _print(result: "Result") -> None:
     kept = [name for name in rows[0] if any(row[name] not in (None, _QUIET.get(name)) for row in rows)] if rows else []
     in_gigahertz = [name for name in kept if units.get(name) == "Hz" and name not in result.keys]
     units |= dict.fromkeys(in_gigahertz, "GHz")
-    shown = []
-    for row in rows:
-        cells = {}
-        for name in kept:
-            value = row[name] / 1e9 if name in in_gigahertz and row[name] else row[name]
-            if name.endswith("_low") and name not in result.keys:
-                cells[f"{name[:-4]} range"] = (
-                    f"{_rounded(value)} to {_rounded(row[name[:-3] + 'high'])}" if value is not None else None
-                )
-            elif name in result.keys or not name.endswith("_high"):
-                cells[name] = value if name in result.keys else _rounded(value)
-        shown.append(cells)
-    print_table(shown, units)
+    rows = [row | {name: row[name] / 1e9 for name in in_gigahertz if row[name]} for row in rows]
+    print_table([_cells(row, kept, result.keys) for row in rows], units)
+
+
+def _cells(row: dict[str, Any], names: list[str], keys: list[str]) -> dict[str, Any]:
+    cells = {}
+    for name in names:
+        if name in keys:
+            cells[name] = row[name]
+        elif (stem := name.removesuffix("_low")) != name:
+            low, high = _rounded(row[name]), _rounded(row[f"{stem}_high"])
+            cells[f"{stem} range"] = None if low is None else f"{low:,} to {high:,}"
+        elif not name.endswith("_high"):
+            cells[name] = _rounded(row[name])
+    return cells
 
 
 def _rounded(value: Any) -> Any:

@@ -83,7 +83,7 @@ class Nodes:
 
 
 def simulate_frequencies(folder: str | os.PathLike[str], *, seed: int = 0, iterations: int = 20) -> Nodes:
-    """Simulate two nodes on which to try a power plan. Writes their `profile`; each `run` writes a trace and its power."""
+    """Two nodes on which to try a power plan. Writes their `profile`; each `run` writes a trace and its power."""
     require_whole("seed", seed, 0, 2**64 - 1)
     require_whole("iterations", iterations, 1, 1000)
     return Nodes(Path(folder).expanduser(), seed, iterations)
@@ -129,5 +129,7 @@ def _counters(power: dict[str, Steps], start: int, end: int, random: np.random.G
     times, lines = np.arange(start - _READING, end + 2 * _READING, _READING), ["time,node,energy[J]"]
     for node, steps in power.items():
         joules = np.cumsum(np.r_[0, steps.integrals(times) * random.normal(1, _METER_NOISE, len(times) - 1)])
-        lines += (f"{format_stamp(time)},{node},{total:.3f}" for time, total in zip(times, joules, strict=True))
+        lines += (
+            f"{format_stamp(time)},{node},{total:.3f}" for time, total in zip(times.tolist(), joules, strict=True)
+        )
     return "\n".join(lines) + "\n"

@@ -27,7 +27,7 @@ def expected_gain(
     rows: pd.DataFrame, goal: str, best: float | None, limits: list[Limit], baseline: Mapping[str, Any],
     confidence: float,
 ) -> Array:  # fmt: skip
-    """The share by which measuring each row is expected to better the best so far, counting nothing if it misses a limit.
+    """The share by which each row is expected to better the best so far, counting nothing if it misses a limit.
 
     With no best so far, it is the chance of meeting the limits.
     """

@@ -24,7 +24,8 @@ from hpcperf.tuning.sweeps.sheet import Sheet
 MOST_RANKS = 4096
 #: Every ordering that is tried is kept, so ranks times evaluations is held to this.
 _MOST_CELLS = 1 << 24
-_SWAPS = 40
+#: Of one local search; and its most noise, in the bytes of a usual pair of ranks.
+_SWAPS, _NOISE = 600, 0.8
 
 
 class Traffic(NamedTuple):
@@ -101,18 +102,22 @@ class _Network:
         return self._pairs.indices[entries], self._pairs.data[entries]
 
     def swapped(self, ordering: Array, random: np.random.Generator) -> Array:
-        """The local search: each of some ranks changes places with the rank that saves the most, if any saves."""
+        """The local search: ranks change places with the one that saves the most, give or take a noise that fades.
+
+        Regular grids have wide plateaus and shallow traps, which only a swap that costs a little gets out of.
+        """
         ordering, homes, count = ordering.copy(), self.homes(ordering), len(ordering)
         ranks, slots = np.arange(count), np.argsort(ordering)
         # The bytes between each rank and each node.
         ties = (self._pairs @ sparse.csr_array((np.ones(count), (ranks, homes)), (count, self._nodes))).toarray()
-        for rank in random.permutation(count)[:_SWAPS]:
+        hottest = random.uniform(0, _NOISE) * np.median(self._edges.data)
+        for rank, noise in zip(random.integers(count, size=_SWAPS), np.linspace(hottest, 0, _SWAPS), strict=True):
             gains = ties[rank, homes] - ties[rank, homes[rank]] + ties[:, homes[rank]] - ties[ranks, homes]
             gains[self._partners(rank)[0]] -= 2 * self._partners(rank)[1]
-            gains[homes == homes[rank]] = -1
-            # A swap that changes nothing is made too, since regular grids have wide plateaus.
-            other = int(random.choice(np.flatnonzero(gains == gains.max())))
-            if gains[other] < 0:
+            gains[homes == homes[rank]] = -np.inf
+            gains[rank] = 0
+            other = int(np.argmax(gains + noise * random.gumbel(size=count)))
+            if other == rank:
                 continue
             for moved, to in ((rank, homes[other]), (other, homes[rank])):
                 partners, sizes = self._partners(moved)
@@ -154,9 +159,9 @@ def place(traffic: Traffic, ranks_per_node: int | None, evaluations: int, seed: 
     best = np.lexsort(found.scores.T[1::-1])[0]
     (crossed, busiest), (crossing, busy) = found.scores[[0, best], :2]
     notes += [
-        f"Between nodes go {crossing:,.0f} of {sizes[kept].sum():,.0f} bytes, where {crossed:,.0f} did before "
-        f"({100 * (crossing / crossed - 1) if crossed else 0:+.1f} %). The busiest node has {busy:,.0f}, for {busiest:,.0f}.",
-        f"This is the best of {len(found.rows):,} placements. Only point-to-point bytes count, and no time is predicted.",
+        f"Of {sizes[kept].sum():,.0f} bytes, {crossing:,.0f} go between nodes, where {crossed:,.0f} did before. "
+        f"{busy:,.0f} go through the busiest node, where {busiest:,.0f} did.",
+        f"This is the best of {len(found.rows):,} placements. Collectives do not count, and no time is predicted.",
     ]
     front = np.unique(found.scores[on_front(found.scores[:, :2]), :2], axis=0)
     tradeoff = pd.DataFrame(np.vstack([found.scores[:1, :2], front]), columns=["between_nodes", "busiest_node"])

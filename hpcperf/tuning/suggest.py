@@ -91,7 +91,7 @@ def _baseline(workload: Workload, reference: dict[str, list[Any]]) -> pd.Series:
 
 
 class _Chooser:
-    """A predicted configuration is judged by the upper ends of its intervals, so that noise alone cannot make it win."""
+    """A prediction is judged by the upper ends of its intervals, so that noise alone cannot make it win."""
 
     def __init__(self, wishes: Wishes, workload: Workload, space: Space, baseline: pd.Series) -> None:
         self._wishes, self._workload, self._space, self._baseline = wishes, workload, space, baseline
@@ -147,7 +147,8 @@ class _Chooser:
 
         def evaluate(rows: Array) -> Array:
             judged = self._judged(self._described(self._space.configurations(rows)))
-            return np.nan_to_num(judged[[*self._objectives, "excess"]].to_numpy(float), nan=1e30, posinf=1e30)
+            scores: Array = judged[[*self._objectives, "excess"]].to_numpy(float)
+            return np.nan_to_num(scores, nan=1e30, posinf=1e30)
 
         found = search(evaluate, self._space.variables, self._wishes.evaluations, self._wishes.seed)
         self._note(f"There are too many configurations to compare them all, and {len(found.rows):,} were searched.")
@@ -218,16 +219,18 @@ class _Chooser:
     def _next_runs(
         self, surrogate: Surrogate, rows: pd.DataFrame, choice: pd.Series, best: float | None
     ) -> dict[str, pd.DataFrame]:
-        wishes, unmeasured = self._wishes, rows[~rows["measured"]]
-        if unmeasured.empty and len(halfway := self._space.beside(choice[self._names].to_dict())):
-            unmeasured = self._described(halfway).query("not measured")
-        unmeasured = unmeasured.dropna(subset=self._objectives)
-        # What lies beyond the measurements may be impossible to run, such as more threads than there are cores.
-        if not wishes.extrapolate and not unmeasured["extrapolated"].all():
+        wishes, unmeasured = self._wishes, rows[~rows["measured"]].dropna(subset=self._objectives)
+        # Numbers beyond the measured ones may be impossible to run, such as more threads than there are cores.
+        if surrogate.axes.numeric and not wishes.extrapolate:
             unmeasured = unmeasured[~unmeasured["extrapolated"]]
-        if unmeasured.empty or not wishes.next_runs:
-            if wishes.next_runs:
-                self._note("Every configuration in question was measured. Repeats of the choice would tell the most.")
+        if unmeasured.empty and len(halfway := self._space.beside(choice[self._names].to_dict())):
+            unmeasured = self._described(halfway).query("not measured and not extrapolated")
+        if not wishes.next_runs:
+            return {}
+        if unmeasured.empty:
+            self._note(
+                "Nothing within the measured range is left to measure. Repeats of the choice would tell the most."
+            )
             return {}
         gain = expected_gain(unmeasured, wishes.goal, best, wishes.limits, self._baseline, wishes.confidence)
         chosen = spread_out(unmeasured.assign(gain=100 * gain), surrogate.axes, wishes.next_runs)

@@ -112,7 +112,7 @@ class Physical(Model):
         return np.column_stack(columns)
 
     def size(self, points: Points) -> int:
-        return POWER_LAW.size(points) + (len(self.exponents) - 1) * points.ratios.shape[1]
+        return POWER_LAW.size(points) + (len(self.exponents) - 1) * int(points.ratios.shape[1])
 
     def fit(self, points: Points, values: Array) -> "_PhysicalFit":
         design, trend = self.design(points), POWER_LAW.fit(points, values)

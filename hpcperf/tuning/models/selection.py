@@ -134,7 +134,7 @@ class Surrogate:
         is_measured, is_outside = known["time"].notna().to_numpy(), self.axes.is_outside(points)
         is_new = self.axes.is_new_level(points)
         applies = {_SINGLE: ~is_new.any(axis=1), _END: is_outside} | dict(enumerate(is_new.T))
-        columns = {}
+        columns: dict[str, Array] = {}
         for amount, estimate in self.estimates(points).items():
             widths = np.max([self._width(amount, kind, confidence) * used for kind, used in applies.items()], axis=0)
             factor = np.exp(np.clip(widths * estimate.spread, _LEAST_WIDTH, 20))

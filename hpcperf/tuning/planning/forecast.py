@@ -23,7 +23,7 @@ class Conditions(NamedTuple):
 
 
 class Forecast:
-    """A stage lasts as long as its slowest rank's work. The other ranks wait for the rest of it, which is their slack."""
+    """A stage lasts as long as its slowest rank's work. The others wait for the rest, which is their slack."""
 
     def __init__(self, program: Program, switch_time: float) -> None:
         self._program, self._switch_time = program, switch_time

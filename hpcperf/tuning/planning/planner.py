@@ -144,7 +144,7 @@ class Planner:
         return Planned(result, plan)
 
     def _default(self, plan: Array) -> int:
-        """For time in no listed phase. Where the trace has next to none, nothing is known of it, and it stays as it was."""
+        """For time in no listed phase. If the trace has next to none, nothing is known of it, so it stays as it was."""
         phases = self._program.phases
         is_planned = NONE in phases and not self._forecast.follows[phases.index(NONE)]
         return int(plan[phases.index(NONE)]) if is_planned else self._response.traced
@@ -171,10 +171,8 @@ class Planner:
     def _summary(self, strategies: pd.DataFrame, limit: float) -> list[str]:
         def told(row: pd.Series) -> str:
             saving, slowdown = (
-                "{:.1f} % ({:.1f} to {:.1f})".format(
-                    *(row[f"predicted_{what}{end}"] + 0.0 for end in ("", "_low", "_high"))
-                )
-                for what in ("saving", "slowdown")
+                f"{row[name]:z.1f} % ({row[f'{name}_low']:z.1f} to {row[f'{name}_high']:z.1f})"
+                for name in ("predicted_saving", "predicted_slowdown")
             )
             return f"saves {saving} of the energy and takes {slowdown} longer"
 

@@ -164,7 +164,7 @@ def _order(run: Run, phases: list[str], seconds: Array) -> Order:
     # A phase that is not listed is the time outside every region.
     of_context[of_context < 0] = phases.index(NONE) if NONE in phases else -1
     changes, visits = np.zeros((len(phases), len(phases))), np.zeros(len(phases))
-    reader, before, starts, drawn = ChunkReader(), np.array([-1]), [], []
+    reader, before, starts, drawn = ChunkReader(), np.array([-1]), list[float](), list[int]()
     for states, block in run.state_blocks[location]:
         current = of_context[states.contexts[reader.blocks(states.table, "context", block)]]
         times = reader.blocks(states.table, "time", block)

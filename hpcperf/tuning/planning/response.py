@@ -211,7 +211,7 @@ def from_runs(traced: Program, runs: list[tuple[float, Program]], random: np.ran
     """Each phase's own measurements. `runs` are with their frequencies, and include the traced one."""
     frequencies = np.unique([frequency for frequency, _ in runs])
     place = int(np.searchsorted(frequencies, next(frequency for frequency, run in runs if run is traced)))
-    rows = []
+    rows: list[tuple[str, float, float, float]] = []
     for frequency, run in runs:
         if run.energy is None:
             raise HpcperfError(f"Run {run.run} has no meter that covers it. Import its power log, or give --profile.")

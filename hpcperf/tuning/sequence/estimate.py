@@ -94,12 +94,13 @@ def _models(wanted: str, notes: list[str]) -> list[str]:
 def estimate(signals: Signals, model: str, seed: int) -> Estimated:
     notes = [*signals.notes, f"Counters, in bins of {format_duration(signals.step)}: {listing(signals.names, 16)}."]
     models = _models(model, notes)
-    has_counters = ~np.isnan(signals.counters).any(axis=-1)
+    has_counters = np.asarray(~np.isnan(signals.counters).any(axis=-1))
     targets = np.where(has_counters & (signals.covered > 0.999), signals.power, np.nan)
-    if (count := int(np.sum(~np.isnan(targets)))) < max(_LEAST_BINS, 10 * len(signals.names)):
+    count, needed = int(np.sum(~np.isnan(targets))), max(_LEAST_BINS, 10 * len(signals.names))
+    if count < needed:
         raise HpcperfError(
             f"Too few points: {count} bins have both a meter's reading and every counter ({listing(signals.names)}), "
-            f"and at least {max(_LEAST_BINS, 10 * len(signals.names))} are needed. Try a shorter --step or fewer --counters."
+            f"and at least {needed} are needed. Try a shorter --step or fewer --counters."
         )
     held_out = _held_out(signals, targets, models, seed, notes)
     scores = pd.DataFrame(_score(name, watts, targets) for name, watts in held_out.items()).set_index("model")
@@ -134,7 +135,7 @@ def estimate(signals: Signals, model: str, seed: int) -> Estimated:
 def _by_node(signals: Signals, watts: Array, errors: pd.Series) -> pd.DataFrame:
     seconds, covered = signals.step / SECOND, signals.covered
     is_present = (covered > 0) | ~np.isnan(watts)
-    missed = np.maximum(signals.counted - covered, 0)
+    missed = np.maximum(signals.counted - covered, 0).round(9)
     return pd.DataFrame(
         {
             "node": signals.nodes,

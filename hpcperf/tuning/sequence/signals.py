@@ -14,6 +14,7 @@ from hpcperf.query.aggregates import join
 from hpcperf.query.cube import STEPS, Grid, series_grid
 from hpcperf.query.meters import is_meter
 from hpcperf.query.scope import Scope
+from hpcperf.query.signals import Signal
 from hpcperf.query.syntax import Call, Name
 from hpcperf.query.vocabulary import Measure, find_measure
 from hpcperf.store.catalog import Catalog
@@ -46,31 +47,29 @@ class Signals:
 
 def read_signals(catalog: Catalog, run: Run | None, names: list[str], step: int | None, meter: str | None) -> Signals:
     grid = series_grid(catalog, "power", "mean", run)
-    series = [
-        one
-        for one in catalog.series
-        if one.node and not one.covers and one.readings and one.run in (None, run or one.run)
-    ]
+    series = [one for one in catalog.series if one.node and not one.covers and one.readings]
+    series = [one for one in series if not run or one.run in (None, run)]
     metered = [one for one in series if is_meter(one)]
     if not metered:
         raise HpcperfError("No node has a meter to learn from. Import the power of at least one.")
     names = names or _usual_counters(catalog, run, series, {one.node for one in metered})
     if not 0 < len(names) <= MOST_COUNTERS:
         raise HpcperfError(
-            f"The nodes have {len(names)} counters, and an estimate needs 1 to {MOST_COUNTERS}. Name them with --counters."
+            f"An estimate needs 1 to {MOST_COUNTERS} counters, and there are {len(names)}. Name them with --counters."
         )
     scope = Scope(catalog)
     measures = [find_measure(scope, name) for name in names]
     if circular := [one.name for one in measures if one.metered or any(map(is_meter, one.series))]:
         raise HpcperfError(f"--counters: {listing(circular)} is a meter, and not a counter.")
-    counting = [one for measure in measures for one in measure.series if one in set(series)]
+    on_nodes = set(series)
+    counting = [one for measure in measures for one in measure.series if one in on_nodes]
     runs = [table.run for measure in measures for table in measure.tables if run in (None, table.run)]
     nodes = {one.node for one in counting} | {node for one in runs for node in one.nodes if node and node != NONE}
     if not nodes:
         raise HpcperfError(f"No node has {listing(names)}.")
     if not run:
-        start = min([*(one.first for one in counting), *(one.start for one in runs)])
-        grid = replace(grid, start=start, end=max([*(one.last for one in counting), *(one.end for one in runs)]))
+        extents = [*(Signal([one], {}).extent for one in counting), *((one.start, one.end) for one in runs)]
+        grid = replace(grid, start=min(start for start, _ in extents), end=max(end for _, end in extents))
     grid = replace(grid, coordinates={"node": sorted(nodes & set(run.nodes) if run else nodes, key=natural_order)})
     step = step or _usual_step(metered, counting)
     first, stop = grid.bins(step)
@@ -124,11 +123,12 @@ def _usual_step(meters: list[Series], counters: list[Series]) -> int:
 def _metered(grid: Grid, step: int, meter: str | None) -> tuple[Array, Array, list[str]]:
     first, stop = grid.bins(step)
     scope, keys = Scope(grid.catalog, grid.window(step, first, stop), meter=meter), grid.keys(step)
-    calls = [Call(function, (Name("power"),)) for function in ("mean", "coverage")]
+    calls = [Call("mean", (Name("power"),)), Call("integral", (Name("power"),))]
     table = join(scope, calls, keys)
     places = {node: place for place, node in enumerate(grid.coordinates["node"])}
     rows = np.array([places.get(node, -1) for node in table.columns[keys[0]]], int)
-    power, covered = np.full((2, len(places), stop - first), np.nan)
-    for values, call in zip((power, covered), calls, strict=True):
+    power, joules = np.full((2, len(places), stop - first), np.nan)
+    for values, call in zip((power, joules), calls, strict=True):
         values[rows[rows >= 0], (table.columns[keys[1]] // step - first)[rows >= 0]] = table.columns[call][rows >= 0]
+    covered = joules / np.where(power > 0, power * step / SECOND, np.nan)
     return power, np.nan_to_num(covered), [note for note in scope.notes if note.startswith("Meter")]

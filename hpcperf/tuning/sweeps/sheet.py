@@ -1,7 +1,7 @@
 """A whole table in memory, whose columns are asked for by name, as amounts or as settings."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from hpcperf.readers.tables import cells as text
 from hpcperf.readers.tables import open_table
 from hpcperf.readers.tables.names import time_unit_in
 from hpcperf.readers.tables.numbers import Numbers, Values
-from hpcperf.readers.tables.table import commonest
+from hpcperf.readers.tables.table import Table, commonest
 
 MOST_ROWS = 1_000_000
 #: Elsewhere these stand for no value, but a run can be made with compression `none` or with turbo `disabled`.
@@ -41,7 +41,7 @@ class Sheet:
         if source.path and not source.path.is_file():
             raise source.error("there is no such file.")
         part = Part(source, options, Path())
-        self._table, self.source, self._rule_for = open_table(part), source, part.rule_for
+        self._table, self.source, self._rule_for = _opened(part), source, part.rule_for
         batches, rows = [], 0
         for batch in self._table.survey():
             batches.append(batch)
@@ -95,11 +95,12 @@ class Sheet:
     def candidates(self, wanted: str) -> list[int]:
         """The columns of a name: as it is written, or else in any letter case, or else without units."""
         name = split_unit(wanted)[0].casefold()
-        for fits in (
+        tests: tuple[Callable[[int], bool], ...] = (
             lambda column: self.headers[column] == wanted,
             lambda column: _folded(self.headers[column]) == _folded(wanted),
             lambda column: name in (self.name(column).casefold(), split_unit(self.headers[column])[0].casefold()),
-        ):
+        )
+        for fits in tests:
             if found := [column for column, header in enumerate(self.headers) if header and fits(column)]:
                 return found
         return []
@@ -181,6 +182,16 @@ class Sheet:
             return texts, ""
         distinct, codes = np.unique(numbers, return_inverse=True)
         return np.array([plain(number) for number in distinct.tolist()], object)[codes], unit
+
+
+def _opened(part: Part) -> Table:
+    try:
+        return open_table(part)
+    except HpcperfError as refusal:
+        if "--format" not in str(refusal):
+            raise
+        # That remedy is an import's.
+        raise part.source.error("this is not a table: no line names the columns of rows of numbers below it.") from None
 
 
 def plain(number: float) -> Any:

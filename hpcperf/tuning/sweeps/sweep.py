@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,7 @@ class Knob:
     #: Its measured values, in order: all numbers, or all text.
     levels: tuple[Any, ...] = ()
 
-    @property
+    @cached_property
     def is_numeric(self) -> bool:
         return all(prefixed_number(level) is not None for level in self.levels)
 
