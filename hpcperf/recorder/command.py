@@ -78,7 +78,8 @@ class Recorder:
         self.recording = self.folder.recording()
         self._node = node_name()
         self._stops: list[tuple[threading.Event, threading.Thread]] = []
-        self._node_sampler = node_sampler(self.folder.path, self.recording)
+        is_elsewhere = launch.runs_elsewhere(command)
+        self._node_sampler = None if is_elsewhere else node_sampler(self.folder.path, self.recording)
         writer = SpoolWriter(
             self.folder.path / f"command-{self._node}-{self.task.rank}.spool", self._node, self.task.rank
         )
@@ -87,7 +88,13 @@ class Recorder:
             nodes = int(os.environ["SLURM_JOB_NUM_NODES"])
             wait_for(lambda: len(self.folder.headers("node")) >= nodes or self._has_step_ended(), _PATIENCE_SECONDS)
         # The tasks of srun are no descendants of it, so its counters would say nothing of them.
-        events = () if launch.launcher_of(command) == "srun" else HARDWARE_EVENTS + SOFTWARE_EVENTS
+        is_remote = is_elsewhere or launch.launcher_of(command) == "srun"
+        events = () if is_remote else HARDWARE_EVENTS + SOFTWARE_EVENTS
+        if is_remote:
+            lacking = "counters" if self._step or not is_elsewhere else "counters and nodes"
+            writer.note(
+                "skipped", f"Not recorded: the {lacking} of tasks with no annotation. `srun hpcperf record` gets them"
+            )
         self._counters = PerfCounters(events, of_children=True)
         self._command_sampler = Sampler(writer, self._counter_sensors(), self.recording.interval)
         # A task's counters end with it, while the node's sampler goes on for the other tasks.

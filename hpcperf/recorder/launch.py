@@ -51,6 +51,12 @@ def launcher_of(command: Sequence[str]) -> str:
     return name if name in _LAUNCHERS else ""
 
 
+def runs_elsewhere(command: Sequence[str]) -> bool:
+    """Whether this is a login node, from which a launcher sends the program to Slurm's nodes."""
+    is_for_slurm = launcher_of(command) == "srun" or (bool(launcher_of(command)) and "SLURM_JOB_ID" in os.environ)
+    return is_for_slurm and "SLURMD_NODENAME" not in os.environ
+
+
 def program_of(command: Sequence[str]) -> str:
     """A name for the program: its script's, or else that of the first word that is no launcher's or interpreter's."""
     words = command[1:] if launcher_of(command) else command
@@ -74,9 +80,10 @@ def environment(folder: Path | None, power_socket: str) -> dict[str, str]:
 
 
 def start_samplers(command: Sequence[str], folder: Path) -> "subprocess.Popen[bytes] | None":
-    """In a Slurm allocation of several nodes, a step beside the command's, with one sampler on each."""
+    """In a Slurm allocation with other nodes, a step beside the command's, with one sampler on each."""
     nodes = os.environ.get("SLURM_JOB_NUM_NODES", "")
-    if not launcher_of(command) or not nodes.isdecimal() or int(nodes) < 2 or not _steps_can_overlap():
+    has_others = nodes.isdecimal() and (int(nodes) > 1 or runs_elsewhere(command))
+    if not launcher_of(command) or not has_others or not _steps_can_overlap():
         return None
     step = ["srun", "--overlap", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--cpus-per-task=1"]
     quiet = subprocess.DEVNULL

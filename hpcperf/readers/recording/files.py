@@ -110,6 +110,9 @@ class Roster:
             notes.append(Note("assumed", text, self._numbered))
         if unsampled := sorted({header.node for header in processes} - sampled):
             notes.append(Note("dropped", "Some nodes had no sampler, so they have no readings", 1, listing(unsampled)))
+        if processes and (unused := sorted(sampled - {header.node for header in processes})):
+            text = "The run's readings include nodes on which no annotated process ran"
+            notes.append(Note("assumed", text, 1, listing(unused)))
         if self._headless:
             names = listing(sorted(path.name for path in self._headless), 3)
             notes.append(Note("dropped", "Spool files with no header were left out", len(self._headless), names))
