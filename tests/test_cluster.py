@@ -24,8 +24,8 @@ from samples import answers, series, trace
 import hpcperf
 from hpcperf import HpcperfError, parallel
 from hpcperf.cli import main
-from hpcperf.importer import ingest as importing
-from hpcperf.importer.parts import import_part
+from hpcperf.importer import parts as importing
+from hpcperf.importer.parts import import_batch
 from hpcperf.model.settings import setting
 
 PATIENCE = 300
@@ -175,7 +175,7 @@ def test_a_terminal_shows_progress_on_a_cluster(scheduler_file, ingest, write):
 
 
 def import_then_die_once(mark, *arguments):
-    written = import_part(*arguments)
+    written = import_batch(*arguments)
     with suppress(FileExistsError):
         mark.touch(exist_ok=False)
         os.kill(os.getpid(), signal.SIGKILL)
@@ -188,7 +188,7 @@ def die(*arguments):
 
 def test_an_import_survives_a_killed_worker(client, ingest, write, tmp_path, monkeypatch):
     files = [write(f"{rank}.json", trace(rank, ("a", 0, rank + 1))) for rank in range(4)]
-    monkeypatch.setattr(importing, "import_part", partial(import_then_die_once, tmp_path / "died"))
+    monkeypatch.setattr(importing, "import_batch", partial(import_then_die_once, tmp_path / "died"))
     store = ingest(files)
     assert (tmp_path / "died").exists()
     assert answers(store, "SELECT sum(duration) GROUP BY rank") == [(rank, rank + 1) for rank in range(4)]
@@ -198,7 +198,7 @@ def test_an_import_survives_a_killed_worker(client, ingest, write, tmp_path, mon
 
 def test_a_task_that_kills_every_worker_is_an_error_and_changes_nothing(ingest, write, monkeypatch):
     store, more = ingest(write("a.json", trace(0, ("a", 0, 1)))), write("b.json", trace(0, ("b", 0, 2)))
-    monkeypatch.setattr(importing, "import_part", die)
+    monkeypatch.setattr(importing, "import_batch", die)
     with (
         dask.config.set({"distributed.scheduler.allowed-failures": 0}),
         hpcperf.cluster("local", n_workers=1, threads_per_worker=1, silence_logs=50),
@@ -232,7 +232,7 @@ def test_work_that_is_cancelled_from_outside_is_an_error():
 
 
 def test_a_worker_that_cannot_see_the_store_says_so(ingest, write, tmp_path, monkeypatch):
-    monkeypatch.setattr(importing, "import_part", lambda *given: import_part(*given[:-1], tmp_path / "unmounted"))
+    monkeypatch.setattr(importing, "import_batch", lambda *given: import_batch(*given[:-1], tmp_path / "unmounted"))
     with pytest.raises(HpcperfError, match="file system that all workers share"):
         ingest(write("t.json", trace(0, ("a", 0, 1))))
     assert not (tmp_path / "unmounted").exists()

@@ -21,8 +21,8 @@ from samples import answers, series, trace
 
 import hpcperf
 from hpcperf import HpcperfError
-from hpcperf.importer import ingest as importing
-from hpcperf.importer.parts import import_part
+from hpcperf.importer import parts as importing
+from hpcperf.importer.parts import import_batch
 from hpcperf.store import workspaces
 
 BY_RUN = "SELECT sum(duration) GROUP BY run"
@@ -123,15 +123,15 @@ def test_an_import_stopped_at_any_point(old, new, tmp_path, monkeypatch, fault, 
 def import_slowly(store, sources, started):
     """An import on threads that goes on spilling rows until something stops it."""
 
-    def endless(read, *rest):
+    def endless(batch, *rest):
         def again(part):
             for _ in itertools.count():
-                read(part)
+                batch[0].read(part)
                 started.touch()
 
-        return import_part(again, *rest)
+        return import_batch([batch[0]._replace(read=again)], *rest)
 
-    importing.import_part = endless
+    importing.import_batch = endless
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with dask.config.set({"hpcperf.batch-rows": 1}), pytest.raises(KeyboardInterrupt):
         hpcperf.ingest(store, sources, run="new")
@@ -198,12 +198,12 @@ def test_a_workspace_has_a_heartbeat(tmp_path, monkeypatch):
 
 def test_an_import_whose_workspace_was_taken_for_a_leftover_commits_nothing(old, new, monkeypatch):
     def swept(*arguments):
-        written = import_part(*arguments)
+        written = import_batch(*arguments)
         workspaces._delete(arguments[-1])
         return written
 
     before = files(old)
-    monkeypatch.setattr(importing, "import_part", swept)
+    monkeypatch.setattr(importing, "import_batch", swept)
     with pytest.raises(HpcperfError, match="run the command again"):
         hpcperf.ingest(old, new[0])
     assert files(old) == before

@@ -176,8 +176,8 @@ def test_a_filter_skips_chunks(ingest, write):
     with dask.config.set({"hpcperf.chunk-rows": 10}):
         store = ingest(*files)
     for where, chunks, seconds in [
-        ("rank >= 0", 20, 198),
-        ("rank = 1", 10, 99),
+        ("time >= 0s", 20, 198),
+        ("rank = 1 AND time >= 0s", 10, 99),
         ("time < 5s", 2, 10),
         ("iteration = 42", 2, 2),
     ]:

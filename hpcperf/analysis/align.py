@@ -91,7 +91,7 @@ def _has_assumed_start(run: Run) -> bool:
 
 
 def _sources(parts: Iterable[StoredPart]) -> list[SourceId]:
-    return sorted({part.source_id for part in parts})
+    return sorted({source for part in parts for source in part.source_ids})
 
 
 class _RunAligner:

@@ -91,7 +91,7 @@ def sensors_of(catalog: Catalog, run: Run, among: list[Series] | None = None) ->
     is_the_one = run.nodes == [""] and len(nodes - {""}) == 1
     clocks: dict[object, Sensor] = {}
     for series in (one for one in usable if is_the_one or not own.isdisjoint(one.covers or [one.node])):
-        files = [track.part.source_id for track in series.tracks]
+        files = [track.part.source_ids[0] for track in series.tracks]
         known = list({id(clocks[file]): clocks[file] for file in files if file in clocks}.values())
         sensor = known[0] if known else Sensor("", [], [])
         for other in known[1:]:

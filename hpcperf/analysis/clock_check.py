@@ -94,7 +94,7 @@ def _checked(
             yield Misalignment(run, known[key], False)
         for sensor in sensors[:_SENSORS]:
             aligned = {source for one in (stored.sensors if stored else ()) for source in one.sources}
-            if [sensor.timebase] == run.timebases and aligned.isdisjoint(part.source_id for part in sensor.parts):
+            if [sensor.timebase] == run.timebases and all(aligned.isdisjoint(part.source_ids) for part in sensor.parts):
                 key = run.name, f"{sensor.name}: {sensor.series[0]}", run in fitted
                 if key not in known:
                     known[key] = _sensor_warning(run, sensor, run in fitted)

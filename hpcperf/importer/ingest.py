@@ -11,10 +11,10 @@ from msgspec import structs
 
 from hpcperf.importer import repeats, settle
 from hpcperf.importer.inputs import Input, find_inputs
-from hpcperf.importer.parts import Written, import_part
+from hpcperf.importer.merging import merge_small_imports
+from hpcperf.importer.parts import Reading, write_parts
 from hpcperf.model.errors import HpcperfError, listing, nearest
 from hpcperf.model.site import Site
-from hpcperf.parallel import run_all
 from hpcperf.readers.options import Options
 from hpcperf.store.catalog import Catalog
 from hpcperf.store.manifest import Manifest, PartInfo
@@ -53,8 +53,8 @@ def import_sources(root: Path, paths: list[Any], options: Options, site: Site | 
     catalog = Catalog.open(root, may_be_new=True)
     found = find_inputs(paths, options, notes) if paths or site is None else []
     plan_for = partial(_plan, found=found, options=options, site=site, replace=replace)
-    plan = plan_for(catalog)
-    while not plan.changes_nothing:
+    plan, outcome = plan_for(catalog), None
+    while not (outcome or plan.changes_nothing):
         with staging(root) as folder:
             staged = folder.absolute() / "segment"
             staged.mkdir()
@@ -64,9 +64,16 @@ def import_sources(root: Path, paths: list[Any], options: Options, site: Site | 
                 earlier, plan = plan, plan_for(_refreshed(plan.catalog))
                 if not plan.changes_nothing and (plan.inputs, plan.options) == (earlier.inputs, earlier.options):
                     plan.manifest.parts = parts
-                    return _land(plan, staged, notes + plan.notes, site)
-    clean_up(root)
-    return Outcome(None, [*notes, *plan.notes, "Nothing changed."], plan.repeated)
+                    outcome = _land(plan, staged, notes + plan.notes, site)
+    if not outcome:
+        clean_up(root)
+        return Outcome(None, [*notes, *plan.notes, "Nothing changed."], plan.repeated)
+    if not plan.manifest.removes:
+        try:
+            merge_small_imports(plan.catalog)
+        except (HpcperfError, OSError) as problem:  # the data has landed, and answers do not need the merge
+            outcome.notes.append(f"Earlier imports could not be merged, so the store may be slow: {problem}")
+    return outcome
 
 
 def _refreshed(catalog: Catalog) -> Catalog:
@@ -114,7 +121,7 @@ def _land(plan: _Plan, staged: Path, notes: list[str], site: Site | None) -> Out
     repeats.refuse_mixed_sensors(whole, whole.segments[-1])
     notes += _unused_entries(whole) if site else []
     name = _segment_name(manifest, catalog)
-    if not commit(catalog.root, staged, name, manifest, synced={part.name for part in manifest.parts}):
+    if not commit(catalog.root, staged, name, manifest, synced={part.group for part in manifest.parts}):
         return Outcome(None, [*notes, "Another import has just stored the same sources. Nothing changed."])
     if manifest.removes:
         notes.append(f"Replaced {len(manifest.removes)} earlier source{'s' * (len(manifest.removes) > 1)}.")
@@ -152,16 +159,12 @@ def _unused_entries(catalog: Catalog) -> list[str]:
 
 
 def _read(inputs: list[Input], options: Options, staged: Path) -> list[PartInfo]:
-    reads = [
-        (i, entry.source, read) for i, entry in enumerate(inputs) for read in entry.format.plan(entry.source, options)
+    readings = [
+        Reading(read, entry.source, number)
+        for number, entry in enumerate(inputs)
+        for read in entry.format.plan(entry.source, options)
     ]
-    tasks = [partial(import_part, read, source, index, options, staged.parent) for index, source, read in reads]
-    written: list[Written] = []
-    for number, outcome in enumerate(run_all("import", tasks)):
-        if isinstance(outcome, Exception):
-            raise outcome
-        outcome.info.name = (staged.parent / outcome.info.name).rename(staged / f"part-{number}").name
-        written.append(outcome)
+    written = write_parts(readings, options, staged)
     parts = [part.info for part in written]
     with_data = {part.source for part in parts if set(part.tables) - {"contexts"}}
     for index, entry in enumerate(inputs):

@@ -12,7 +12,7 @@ ROOT = 0
 CONTEXT_KEYS = ("phase", "activity", "region", "path")
 
 
-class Frame(Struct, frozen=True, omit_defaults=True):
+class Frame(Struct, frozen=True, omit_defaults=True, gc=False):
     """One attribute=value pair."""
 
     attribute: str

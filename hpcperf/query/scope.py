@@ -81,7 +81,7 @@ class Scope:
     def run_keys(self, run: Run) -> dict[str, str | int]:
         """The keys that are the same all over a run. Its metadata yields to any other key of the same name."""
         shadowed = run.attributes | set(LOCATION_KEYS) | {"time", "iteration", "phase", "activity", "region", "path"}
-        shadowed |= {name for part in run.parts for table in part.info.tables.values() for name in table.columns}
+        shadowed |= run.column_names
         absent = dict.fromkeys(self.catalog.metadata_only_keys, NONE)
         return {key: value for key, value in (absent | run.metadata | {"run": run.name}).items() if key not in shadowed}
 
@@ -90,10 +90,7 @@ class Scope:
 
     def _may_match(self, run: Run) -> bool:
         """By its name and metadata, and by whether it has the regions and phases that WHERE asks for."""
-        known, columns = (
-            self.run_keys(run),
-            {name for p in run.parts for t in p.info.tables.values() for name in t.columns},
-        )
+        known, columns = self.run_keys(run), run.column_names
 
         def lookup(node: Node) -> Column | None:
             if (
@@ -181,6 +178,8 @@ class Scope:
 
     def wanted_blocks(self, run: Run, entry: RunTable) -> Array:
         """The blocks of a table that WHERE does not rule out by their location, times or iterations."""
+        if self.where is None:
+            return np.arange(len(entry.table.track))
         table, known = entry.table, self.run_keys(run)
 
         def lookup(node: Node) -> Column | Bounds | None:

@@ -29,10 +29,7 @@ DURATION, CALLS, CALL_LENGTHS, EXTENT = "#duration", "#calls", "#call lengths", 
 
 
 def state_keys(run: Run) -> set[str]:
-    """The integer columns of a run's states that are keys."""
-    columns = (part.tables["states"].columns for part in run.parts if "states" in part.tables)
-    keys = {name for table in columns for name, column in table.items() if not column.metric}
-    return keys - {"time", "context", "call"} | {"iteration"}
+    return set(run.state_keys)
 
 
 def block_ranges(table: Table, blocks: Array) -> Iterator[tuple[int, int]]:

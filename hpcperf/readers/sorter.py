@@ -62,6 +62,7 @@ class Sorter:
 
     def __init__(self, scratch: Path) -> None:
         self.dtypes: dict[str, np.dtype[Any]] = {}
+        self.rows = 0
         self._scratch = scratch
         self._limit = setting("batch-rows")
         self._runs: list[_SortedRun] = []
@@ -77,7 +78,7 @@ class Sorter:
         widen(self.dtypes, columns)
         self._tracks.append(np.broadcast_to(np.asarray(track, np.int32), rows))
         self._batches.append(columns)
-        self._held += rows
+        self._held, self.rows = self._held + rows, self.rows + rows
         if self._held * max(len(self.dtypes), 4) >= 4 * self._limit:
             self._behind.start(partial(self._add_run, *self._taken(), spill=True))
 

@@ -14,18 +14,20 @@ from hpcperf.store.allocations import Allocations
 from hpcperf.store.corrections import alignments_in_force, corrected_parts
 from hpcperf.store.logs import Logs
 from hpcperf.store.manifest import Alignment, PartInfo, SourceInfo
+from hpcperf.store.merges import live_parts, read_segments, without_stale_merges
 from hpcperf.store.nodes import NodeNames
 from hpcperf.store.records import Records
 from hpcperf.store.runs import Run, StoredPart
-from hpcperf.store.segments import Segment, is_store, read_segments
+from hpcperf.store.segments import Segment, is_store
 from hpcperf.store.series import Series, join_series
 
 
 class Catalog:
     def __init__(self, root: Path, segments: list[Segment], alignments: dict[str, Alignment] | None = None) -> None:
         """`alignments`, by run, stand in for the stored ones."""
-        self.root, self.segments = root, segments
         removed = {entry for segment in segments for entry in segment.manifest.removes}
+        segments = without_stale_merges(segments, removed)
+        self.root, self.segments = root, segments
         #: The sources that no later segment has superseded, oldest first, with their segment and index in it.
         self.sources: list[tuple[Segment, int, SourceInfo]] = [
             (segment, index, source)
@@ -34,9 +36,11 @@ class Catalog:
             if (segment.name, index) not in removed
         ]
         self.site = next((s.manifest.site for s in reversed(segments) if s.manifest.site is not None), Site())
-        live = [(s, part) for s in segments for part in s.manifest.parts if (s.name, part.source) not in removed]
+        live = list(live_parts(root, segments, removed))
         self.nodes = NodeNames(place.node for _, part in live for place in part.placed)
-        self._imported = [StoredPart(segment, self._described(self.nodes.respell(part))) for segment, part in live]
+        #: The live parts before the site file and the corrections act on them.
+        self.stored = [StoredPart(segment, self.nodes.respell(part)) for segment, part in live]
+        self._imported = [StoredPart(part.segment, self._described(part.info)) for part in self.stored]
         self.alignments = alignments_in_force(segments, removed) if alignments is None else alignments
         self._places: dict[str, dict[str, str]] = {}
 
@@ -163,7 +167,7 @@ class Catalog:
     @cached_property
     def zone(self) -> str:
         """The zone of stamps in questions: the site's, or else the one given with --tz if all imports agree."""
-        zones = {part.segment.manifest.options.get("tz") for part in self._imported} - {None}
+        zones = {segment.manifest.options.get("tz") for segment, _, _ in self.sources} - {None}
         return self.site.timezone or (str(zones.pop()) if len(zones) == 1 else "UTC")
 
     def run(self, name: str) -> Run:

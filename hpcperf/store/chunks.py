@@ -24,7 +24,6 @@ _COMPRESSOR, _LEVEL = "lz4", 5
 SHARD_CHUNKS = 64
 #: A shard ends with the offset and the length of each of its chunks, and the checksum of those.
 _INDEX_BYTES = 16 * SHARD_CHUNKS + 4
-_REMEDY = "Restore it from a copy, or import its source again with --replace."
 
 
 def chunk_path(array: Path, index: int | tuple[int, ...]) -> Path:
@@ -53,6 +52,7 @@ class ColumnWriter:
     """Writes the chunks of a one-dimensional array in order. If there is just one, it is a plain chunk file."""
 
     def __init__(self, array: Path) -> None:
+        array.mkdir()
         self._array, self._chunks = array, 0
         self._extents: list[tuple[int, int]] = []
 
@@ -77,6 +77,12 @@ class ColumnWriter:
             self._extents = []
 
 
+def _remedy(path: Path) -> str:
+    if merge := next((folder for folder in path.parents[:4] if folder.name.startswith("merge.")), None):
+        return f"It is only a copy: delete {merge}, if that is still there, and open the store again."
+    return "Restore it from a copy, or import its source again with --replace."
+
+
 def _checked(file: BinaryIO, start: int, length: int, size: int) -> bytes:
     """A stretch of a file that ends with its checksum, without that."""
     if start >= 0 and 4 < length <= size - start:
@@ -84,7 +90,7 @@ def _checked(file: BinaryIO, start: int, length: int, size: int) -> bytes:
         data = file.read(length - 4)
         if file.read(4) == _checksum(data):
             return data
-    raise HpcperfError(f"{file.name}: this chunk of the store is damaged. {_REMEDY}")
+    raise HpcperfError(f"{file.name}: this chunk of the store is damaged. {_remedy(Path(file.name))}")
 
 
 def read_chunk(array: Path, index: int | tuple[int, ...], dtype: str, sharded: bool = False) -> Array:
@@ -98,9 +104,11 @@ def read_chunk(array: Path, index: int | tuple[int, ...], dtype: str, sharded: b
                 start, length = struct.unpack_from("<QQ", extents, 16 * within)
             packed = _checked(file, start, length, size)
     except FileNotFoundError:
-        raise HpcperfError(f"{path}: this chunk of the store is missing. {_REMEDY}") from None
+        raise HpcperfError(f"{path}: this chunk of the store is missing. {_remedy(path)}") from None
     except OSError as problem:
-        raise HpcperfError(f"{path}: this chunk of the store cannot be read: {problem.strerror}. {_REMEDY}") from None
+        raise HpcperfError(
+            f"{path}: this chunk of the store cannot be read: {problem.strerror}. {_remedy(path)}"
+        ) from None
     # NumPy asks the kernel for huge pages, and `bytes` would not. Blosc's header gives the size.
     encoded = np.empty(int.from_bytes(packed[4:8], "little"), np.uint8)
     blosc.decompress(packed, encoded)

@@ -81,9 +81,10 @@ class _SensorClocks:
             for source in sensor.sources:
                 by_source.setdefault(source, []).append(number)
         self._reach: dict[tuple[object, ...], set[int]] = {}
-        for part in (part for part in parts if part.source_id in by_source):
-            for series in part.info.series:
-                self._reach.setdefault(_series_key(part, series), set()).update(by_source[part.source_id])
+        for part in parts:
+            numbers = {number for source in part.source_ids for number in by_source.get(source, ())}
+            for series in part.info.series if numbers else ():
+                self._reach.setdefault(_series_key(part, series), set()).update(numbers)
         self._warps: dict[tuple[int, ...], Warp] = {}
 
     def corrected(self, part: StoredPart) -> StoredPart:

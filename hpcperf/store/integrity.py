@@ -9,6 +9,7 @@ from hpcperf.parallel import run_all
 from hpcperf.store.catalog import Catalog
 from hpcperf.store.chunks import TEXT, read_chunk
 from hpcperf.store.manifest import PartInfo
+from hpcperf.store.merges import merges_in_use, stand_in
 from hpcperf.store.segments import SEGMENTS, Segment, is_store, read_manifest, segment_folders
 
 _FILES_PER_TASK = 256
@@ -33,6 +34,8 @@ def find_faults(root: Path) -> tuple[list[tuple[str, str]], list[str]]:
         for part in segment.manifest.parts:
             if (segment.name, part.source) not in removed:
                 files += _files_of(segment, part)
+    for merge in merges_in_use(root, {segment.name for segment in segments}):
+        files += [file for part in merge.parts for file in _files_of(stand_in(root, merge, part), part.info)]
     batches = [files[start : start + _FILES_PER_TASK] for start in range(0, len(files), _FILES_PER_TASK)]
     found = [fault for batch in run_all("check", [partial(_faults, batch) for batch in batches]) for fault in batch]
     # The chunks of a lost shard all name the same file.
@@ -42,7 +45,7 @@ def find_faults(root: Path) -> tuple[list[tuple[str, str]], list[str]]:
 
 
 def _files_of(segment: Segment, part: PartInfo) -> list[_File]:
-    source, folder = segment.manifest.sources[part.source].name, segment.folder / part.name
+    source, folder = segment.manifest.sources[part.source].name, segment.folder / part.group
     files: list[_File] = [(source, folder, None)]
     for shape, table in part.tables.items():
         files.append((source, folder / shape, None))

@@ -19,7 +19,7 @@ SourceId = tuple[str, int]
 LABEL_CHUNK = 1 << 16
 
 
-class ColumnInfo(Struct, omit_defaults=True):
+class ColumnInfo(Struct, omit_defaults=True, gc=False):
     array: str
     dtype: str
     metric: Metric | None = None
@@ -32,7 +32,7 @@ class ColumnInfo(Struct, omit_defaults=True):
         return -(-self.label_count // LABEL_CHUNK) or 1
 
 
-class BlockIndex(Struct, omit_defaults=True):
+class BlockIndex(Struct, omit_defaults=True, gc=False):
     """A block is a range of rows of one track within one chunk, in time order. These lists have one entry a block."""
 
     track: list[int] = []
@@ -44,24 +44,27 @@ class BlockIndex(Struct, omit_defaults=True):
     last_iteration: list[int] = []
 
 
-class TableInfo(Struct):
+class TableInfo(Struct, omit_defaults=True, gc=False):
     """Its columns, rows and chunk length give the list of files that must exist."""
 
     rows: int
     chunk_rows: int
     columns: dict[str, ColumnInfo]
     blocks: BlockIndex
+    #: In a pack, where its rows start in the one chunk that it shares with other parts.
+    offset: int = 0
 
     @property
     def is_sharded(self) -> bool:
         return self.rows > self.chunk_rows
 
 
-class PartInfo(Struct, omit_defaults=True):
+class PartInfo(Struct, omit_defaults=True, gc=False):
     name: str
     source: int
     clock: Clock
     is_trace: bool
+    pack: str = ""  # the group that holds its tables, if it is too small for one of its own
     shift: int = 0  # added to every time on reading
     frames: list[Frame] = []
     locations: list[Location] = []
@@ -69,7 +72,12 @@ class PartInfo(Struct, omit_defaults=True):
     tables: dict[Shape, TableInfo] = {}
     notes: list[Note] = []
     metadata: dict[str, str] = {}
+    overlapping: list[int] = []  # in a merge, the series whose sources overlap in time
     variables: list[VariableRange] = []
+
+    @property
+    def group(self) -> str:
+        return self.pack or self.name
 
     @property
     def all_notes(self) -> list[Note]:
@@ -136,3 +144,19 @@ class Manifest(Struct, omit_defaults=True):
     def is_beside_run(self, source: int) -> bool:
         """Whether it is such a source, and came with traces, which are what the run's name is for."""
         return self.stands_alone(source) and any(part.is_trace for part in self.parts)
+
+
+class MergedPart(Struct):
+    info: PartInfo
+    #: The sources whose readings it holds, oldest first.
+    covers: list[SourceId]
+
+
+class Merge(Struct, eq=False):
+    """A copy of the series of many small imports, which is read in their place. It is derived."""
+
+    version: int
+    name: str
+    #: Their manifests by segment, less the parts that it stands for.
+    members: dict[str, Manifest]
+    parts: list[MergedPart]

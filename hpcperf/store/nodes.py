@@ -25,6 +25,7 @@ class NodeNames:
         self._first: dict[str, str] = {}
         for name in spellings:
             self._first.setdefault(self._identity(name), name)
+        self._respelled = {name for name in spellings if self.canonical(name) != name}
 
     def _identity(self, name: str) -> str:
         return self._full.get(name.casefold(), name.casefold())
@@ -37,7 +38,8 @@ class NodeNames:
         return [name for name in self._first.values() if name]
 
     def respell(self, part: PartInfo) -> PartInfo:
-        if all(self.canonical(place.node) == place.node for place in part.placed):
+        """`part` is one of those that the names came from."""
+        if not self._respelled or self._respelled.isdisjoint(place.node for place in part.placed):
             return part
         return structs.replace(
             part,

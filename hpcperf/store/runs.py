@@ -41,6 +41,15 @@ class StoredPart:
     def source_id(self) -> SourceId:
         return self.segment.name, self.info.source
 
+    @property
+    def source_ids(self) -> tuple[SourceId, ...]:
+        """A merged part has several."""
+        return self.segment.covers or (self.source_id,)
+
+    @property
+    def sources(self) -> list[SourceInfo]:
+        return self.segment.manifest.sources if self.segment.covers else [self.source]
+
     @cached_property
     def identity(self) -> tuple[str, str, int, str]:
         """Equal for two parts if and only if they read the same, corrections included. It can be sorted, too."""
@@ -62,7 +71,7 @@ class StoredPart:
 
     @cached_property
     def tables(self) -> dict[Shape, Table]:
-        folder: Path = self.segment.folder / self.info.name
+        folder: Path = self.segment.folder / self.info.group
         return {shape: Table(folder, self.info, shape, self._warps(shape)) for shape in self.info.tables}
 
     def _warps(self, shape: Shape) -> dict[int, Warp]:
@@ -122,10 +131,22 @@ class Run:
     @cached_property
     def _joined_trees(self) -> tuple[ContextTree, dict[StoredPart, Array]]:
         tree, ids = ContextTree(), {}
+        grafted: dict[tuple[object, ...], Array] = {}
         for part in self.parts:
-            if table := part.tables.get("contexts"):
-                frames = [part.info.frames[frame] for frame in table.read_all("frame").tolist()]
-                ids[part] = tree.graft(table.read_all("parent").tolist(), frames)
+            if info := part.info.tables.get("contexts"):
+                # In a pack, the ranks that have the same tree share its rows.
+                key = (
+                    part.segment,
+                    part.info.group,
+                    info.offset,
+                    info.rows,
+                    tuple(part.info.frames if part.info.pack else ()),
+                )
+                if key not in grafted:
+                    table = part.tables["contexts"]
+                    frames = [part.info.frames[frame] for frame in table.read_all("frame").tolist()]
+                    grafted[key] = tree.graft(table.read_all("parent").tolist(), frames)
+                ids[part] = grafted[key]
         return tree, ids
 
     @property
@@ -139,6 +160,17 @@ class Run:
     @cached_property
     def parents(self) -> Array:
         return np.array(self.tree.parents, np.int32)
+
+    @cached_property
+    def column_names(self) -> set[str]:
+        return {name for part in self.parts for table in part.info.tables.values() for name in table.columns}
+
+    @cached_property
+    def state_keys(self) -> frozenset[str]:
+        """The integer columns of its states that are keys."""
+        tables = (part.info.tables["states"] for part in self.parts if "states" in part.info.tables)
+        keys = {name for table in tables for name, column in table.columns.items() if not column.metric}
+        return frozenset(keys - {"time", "context", "call"} | {"iteration"})
 
     def has(self, shape: Shape) -> bool:
         return any(shape in part.info.tables for part in self.parts)

@@ -8,18 +8,20 @@ import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from hpcperf.model.errors import HpcperfError
 from hpcperf.store.chunks import group_metadata
-from hpcperf.store.manifest import FORMAT_VERSION, Manifest
+from hpcperf.store.manifest import FORMAT_VERSION, Manifest, Merge, SourceId
 from hpcperf.store.workspaces import sweep, workspace
 
 SEGMENTS, DERIVED, STAGING = "segments", "derived", ".staging"
-_MANIFEST_KEY = b'"hpcperf": '
+T = TypeVar("T", Manifest, Merge)
 _NO_ROOM = "Free some space, or put the store elsewhere, and run the command again."
 _NO_WRITING = "Copy the store, or ask its owner to run the command."
 _REMEDIES = {
@@ -35,10 +37,31 @@ _REMEDIES = {
 class Segment:
     folder: Path
     manifest: Manifest
+    #: If set, the manifest lacks the parts that this merge stands for.
+    merge: Merge | None = None
+    #: Set on the stand-in for a segment that a merged part is given: the ids of its manifest's sources.
+    covers: tuple[SourceId, ...] = ()
 
     @property
     def name(self) -> str:
         return self.folder.name
+
+    @cached_property
+    def whole(self) -> "Segment":
+        return Segment(self.folder, read_manifest(self.folder)) if self.merge else self
+
+
+class _Attributes(msgspec.Struct):
+    hpcperf: msgspec.Raw
+    hpcperf_crc32: int | None = None
+
+
+class _Group(msgspec.Struct):
+    attributes: _Attributes
+
+
+class _Versioned(msgspec.Struct):
+    version: int
 
 
 def is_store(root: Path) -> bool:
@@ -47,26 +70,25 @@ def is_store(root: Path) -> bool:
 
 
 def segment_folders(root: Path) -> list[Path]:
-    return [path for path in (root / SEGMENTS).iterdir() if path.is_dir() and not path.name.startswith(".")]
-
-
-def read_segments(root: Path) -> list[Segment]:
-    """The committed segments, oldest first."""
-    segments = [Segment(folder, read_manifest(folder)) for folder in segment_folders(root)]
-    return sorted(segments, key=lambda segment: (segment.manifest.created, segment.name))
+    with os.scandir(root / SEGMENTS) as entries:  # which tells directories without a call for each
+        return [Path(entry.path) for entry in entries if entry.is_dir() and not entry.name.startswith(".")]
 
 
 def read_manifest(folder: Path) -> Manifest:
+    return read_described(folder, Manifest)
+
+
+def read_described(folder: Path, kind: type[T]) -> T:
+    """What `description` has put in a group's attributes."""
     path = folder / "zarr.json"
     try:
-        text = path.read_bytes()
-        attributes = json.loads(text)["attributes"]
-        described = attributes["hpcperf"]
-        if (stored_version := described["version"]) <= FORMAT_VERSION:
-            if "hpcperf_crc32" in attributes and not _has_checksum(text, described, attributes["hpcperf_crc32"]):
+        attributes = msgspec.json.decode(path.read_bytes(), type=_Group).attributes
+        described, checksum = attributes.hpcperf, attributes.hpcperf_crc32
+        if (stored_version := msgspec.json.decode(described, type=_Versioned).version) <= FORMAT_VERSION:
+            if checksum is not None and not _has_checksum(described, checksum):
                 raise ValueError("its checksum is wrong")
-            return msgspec.convert(described, Manifest)
-    except (OSError, KeyError, TypeError, ValueError, RecursionError, msgspec.ValidationError) as problem:
+            return msgspec.json.decode(described, type=kind)
+    except (OSError, ValueError, RecursionError, msgspec.MsgspecError) as problem:
         raise HpcperfError(
             f"{path}: the description of this segment is missing or damaged ({problem}). "
             "Restore it from a copy, or delete the segment's directory and import its sources again."
@@ -76,10 +98,22 @@ def read_manifest(folder: Path) -> Manifest:
     )
 
 
-def _has_checksum(text: bytes, described: object, checksum: int) -> bool:
-    """The manifest as it was written ends the file. It is encoded anew only if some tool has laid the file out anew."""
-    as_written = text.partition(_MANIFEST_KEY)[2].removesuffix(b"}}")
-    return zlib.crc32(as_written) == checksum or zlib.crc32(json.dumps(described).encode()) == checksum
+def _has_checksum(described: msgspec.Raw, checksum: int) -> bool:
+    """It is encoded anew only if some tool has laid the file out anew."""
+    return checksum == zlib.crc32(described) or checksum == zlib.crc32(
+        json.dumps(json.loads(bytes(described))).encode()
+    )
+
+
+def description(described: Manifest | Merge) -> str:
+    """The metadata of a group that holds `described` in its attributes, with a checksum."""
+    attributes = msgspec.to_builtins(described)
+    text = json.dumps(attributes)
+    try:
+        msgspec.json.decode(text, type=type(described))
+    except msgspec.MsgspecError as problem:  # one such segment would keep the whole store from opening
+        raise HpcperfError(f"A source holds an infinite number or a name that is no text: {problem}.") from None
+    return group_metadata({"hpcperf_crc32": zlib.crc32(text.encode()), "hpcperf": attributes})
 
 
 def new_manifest(after: list[Segment]) -> Manifest:
@@ -130,10 +164,8 @@ def commit(root: Path, staged: Path, name: str, manifest: Manifest, synced: Coll
 
     `synced` names the entries of the directory that are on the disk already.
     """
-    described = msgspec.to_builtins(manifest)
-    checksum = zlib.crc32(json.dumps(described).encode())
     staged.mkdir(exist_ok=True)
-    (staged / "zarr.json").write_text(group_metadata({"hpcperf_crc32": checksum, "hpcperf": described}))
+    (staged / "zarr.json").write_text(description(manifest))
     for path in staged.iterdir():
         if path.name not in synced:
             sync_tree(path)

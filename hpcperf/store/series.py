@@ -1,5 +1,6 @@
 """A series: one metric at one place, joined across the imports that hold its readings."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from hpcperf.store.runs import Run, StoredPart
 from hpcperf.store.tables import ChunkReader, Table
 
 #: Fewer readings than this say little about how often a sensor reports.
-_ENOUGH_FOR_A_STEP = 3
+ENOUGH_FOR_A_STEP = 3
 
 
 class Readings(NamedTuple):
@@ -33,18 +34,21 @@ class Track:
     table: Table
     blocks: Array
 
-    @property
-    def first(self) -> int:
-        return int(self.table.first[self.blocks[0]])
-
-    @property
-    def last(self) -> int:
-        return int(self.table.last[self.blocks[-1]])
+    def __post_init__(self) -> None:
+        self.first, self.last = int(self.table.first[self.blocks[0]]), int(self.table.last[self.blocks[-1]])
 
     def blocks_around(self, start: int, end: int) -> Array:
         """The blocks with readings in the window, and with the nearest before and after it."""
         first = max(int(np.searchsorted(self.table.first[self.blocks], start, "left")) - 1, 0)
         return self.blocks[first : np.searchsorted(self.table.last[self.blocks], end, "right") + 1]
+
+
+def overlap(tracks: list[Track]) -> bool:
+    pairs = pairwise(sorted(tracks, key=lambda track: track.first))
+    marked = ((track, track.part.info.overlapping) for track in tracks if track.part.info.overlapping)
+    return any(later.first < earlier.last for earlier, later in pairs) or any(
+        track.table.track[track.blocks[0]] in series for track, series in marked
+    )
 
 
 class Series:
@@ -76,8 +80,7 @@ class Series:
 
     @property
     def overlaps(self) -> bool:
-        pairs = pairwise(sorted(self.tracks, key=lambda track: track.first))
-        return any(later.first < earlier.last for earlier, later in pairs)
+        return overlap(self.tracks)
 
     def keys(self) -> dict[str, str | int]:
         """The keys of the query language that this series has by itself."""
@@ -131,7 +134,7 @@ class Series:
         tracks = self._tracks_around(start, end)
         for track in tracks:
             factor, offset = conversion(track.info.metric.unit, self.unit)
-            step = track.info.step if track.info.readings >= _ENOUGH_FOR_A_STEP else self.step
+            step = track.info.step if track.info.readings >= ENOUGH_FOR_A_STEP else self.step
             for block in track.blocks_around(start, end).tolist():
                 time, value = (reader.blocks(track.table, column, block) for column in ("time", "value"))
                 pieces.append((time, convert(self._believed(value), factor, offset), np.full(len(time), step)))
@@ -162,15 +165,22 @@ def _usual_step(tracks: list[Track]) -> int:
     return int(lengths[np.searchsorted(np.cumsum(counts), counts.sum() / 2)])
 
 
+def tracks_of(part: StoredPart) -> Iterator[Track]:
+    if table := part.tables.get("series"):
+        blocks = np.arange(len(table.track))
+        edges = np.searchsorted(table.track, np.arange(len(part.info.series) + 1)).tolist()
+        for info, (start, stop) in zip(part.info.series, pairwise(edges), strict=True):
+            if stop > start:
+                yield Track(part, info, table, blocks[start:stop])
+
+
 def join_series(parts: list[StoredPart], runs: dict[str, Run]) -> list[Series]:
     found: dict[tuple[object, ...], list[Track]] = {}
     owners: dict[tuple[object, ...], tuple[Run | None, int | None]] = {}
     units: dict[str, list[str]] = {}
     for part in parts:
-        table = part.tables.get("series")
-        for index, info in enumerate(part.info.series):
-            if not table or not len(blocks := table.blocks_of(index)):
-                continue
+        for track in tracks_of(part):
+            info = track.info
             name, owned = info.metric.name.casefold(), part.info.is_trace or info.location is not None
             run = runs[part.segment.manifest.run or ""] if owned else None
             location = None if run is None or info.location is None else int(run.location_ids[part][info.location])
@@ -180,6 +190,6 @@ def join_series(parts: list[StoredPart], runs: dict[str, Run]) -> list[Series]:
                 known.append(unit := answer_unit(info.metric.unit))
             place = info.node, tuple(sorted(info.labels.items())), run, location
             key = unit, name, info.metric.kind, part.timebase, *place
-            found.setdefault(key, []).append(Track(part, info, table, blocks))
+            found.setdefault(key, []).append(track)
             owners[key] = run, location
     return [Series(tracks, str(key[0]), *owners[key]) for key, tracks in found.items()]

@@ -22,6 +22,7 @@ class Table:
         self.folder = part_folder / shape
         self.shape, self.clock, self.shift = shape, part.clock, part.shift
         self.rows, self.chunk_rows, self.columns = info.rows, info.chunk_rows, info.columns
+        self._offset = info.offset
         self._labels: dict[str, Array] = {}
         blocks = info.blocks
         self.track, self.start, self.stop = (np.array(v, np.int64) for v in (blocks.track, blocks.start, blocks.stop))
@@ -61,7 +62,7 @@ class Table:
     def _stored(self, column: str, chunk: int) -> Array:
         info = self.columns[column]
         values = read_chunk(self.folder / info.array, chunk, info.dtype, sharded=self.chunk_count > 1)
-        return values[: self.rows - chunk * self.chunk_rows]
+        return values[self._offset :][: self.rows - chunk * self.chunk_rows]
 
     def _warped_blocks(self, chunk: int) -> Iterator[tuple[int, slice, Warp]]:
         offset = chunk * self.chunk_rows

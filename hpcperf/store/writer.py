@@ -22,7 +22,7 @@ def write_table(folder: Path, batches: Iterable[tuple[int, Columns]]) -> TableIn
     new_group(folder)
     for track, batch in batches:
         if not table.columns:
-            table.columns = _create_columns(folder, batch)
+            table.columns = _describe_columns(batch)
             writers = {name: ColumnWriter(folder / column.array) for name, column in table.columns.items()}
         done, rows = 0, len(next(iter(batch.values())))
         while done < rows:
@@ -44,19 +44,31 @@ def write_table(folder: Path, batches: Iterable[tuple[int, Columns]]) -> TableIn
     return table
 
 
+def index_table(batches: Iterable[tuple[int, Columns]], chunk_rows: int) -> tuple[TableInfo, Columns]:
+    """The description and the rows of a table that is shorter than a chunk. Nothing is written."""
+    table, held = TableInfo(0, chunk_rows, {}, BlockIndex()), []
+    for track, batch in batches:
+        size = len(next(iter(batch.values())))
+        _index(table, track, batch, size)
+        table.rows += size
+        held.append(batch)
+    table.chunk_rows, rows = table.rows, concatenate(held)
+    table.columns = _describe_columns(rows)
+    return table, rows
+
+
 def write_labels(folder: Path, column: ColumnInfo, labels: list[str]) -> None:
     """The texts that a column's codes stand for. The last is for code -1, which stands for none."""
     write_whole(folder / f"{column.array}.labels", np.array([*labels, NONE], object), f"{column.array}.code")
     column.is_text = True
 
 
-def _create_columns(folder: Path, batch: Columns) -> dict[str, ColumnInfo]:
+def _describe_columns(batch: Columns) -> dict[str, ColumnInfo]:
     columns = {}
     for index, (name, values) in enumerate(batch.items()):
         # A name from a user's file must not choose a path, nor differ from another by case alone.
         safe = re.fullmatch(r"[a-z][a-z0-9_]{0,60}", name) and name != "row"
         columns[name] = ColumnInfo(name if safe else f"column-{index}", values.dtype.name)
-        (folder / columns[name].array).mkdir()
     return columns
 
 
