@@ -22,13 +22,16 @@ if TYPE_CHECKING:
     from hpcperf.api.record import record
     from hpcperf.model.errors import HpcperfError
     from hpcperf.model.result import Result
+    from hpcperf.readers.plugins import Reader
     from hpcperf.runtime.annotation import context, iterations, needs, phase, region, value, variable
+    from hpcperf.simulate.frequencies import simulate_frequencies
     from hpcperf.simulate.machine import simulate_machine
     from hpcperf.views.report import report
     from hpcperf.views.server import serve
 
 __all__ = [
     "HpcperfError",
+    "Reader",
     "Result",
     "Store",
     "align",
@@ -54,6 +57,7 @@ __all__ = [
     "remove",
     "report",
     "serve",
+    "simulate_frequencies",
     "simulate_machine",
     "tune",
     "value",
@@ -62,6 +66,7 @@ __all__ = [
 
 _HOMES = {
     "HpcperfError": "model.errors",
+    "Reader": "readers.plugins",
     "Result": "model.result",
     "Store": "api.handle",
     "align": "api.align",
@@ -87,6 +92,7 @@ _HOMES = {
     "report": "views.report",
     "serve": "views.server",
     "remove": "api.functions",
+    "simulate_frequencies": "simulate.frequencies",
     "simulate_machine": "simulate.machine",
 }
 #: Commands with subcommands are modules, with a function for each.

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
+#: How text starts that a spreadsheet would run.
+FORMULA = r"\s*[=+\-@]|[\t\r]"
 _SHOWN_ROWS = 60
 _DIGITS = "{:.7g}".format
 
@@ -109,4 +111,4 @@ def _plain(value: Any) -> Any:
 
 
 def _inert(value: Any) -> Any:
-    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
+    return f"'{value}" if isinstance(value, str) and re.match(FORMULA, value) else value

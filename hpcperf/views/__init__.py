@@ -7,18 +7,47 @@ if TYPE_CHECKING:
     from hpcperf.views.analyses import Analyses
     from hpcperf.views.application import app
     from hpcperf.views.contexts import ContextTree
+    from hpcperf.views.findings import Findings
+    from hpcperf.views.job_map import JobMap
     from hpcperf.views.machine import Machine
+    from hpcperf.views.pareto import Pareto, Tuning
     from hpcperf.views.questions import QuestionBox
     from hpcperf.views.samples import Samples
     from hpcperf.views.selection import Selection
+    from hpcperf.views.stages import Stages
     from hpcperf.views.timeline import Timeline
 
-__all__ = ["Analyses", "ContextTree", "Machine", "QuestionBox", "Samples", "Selection", "Timeline", "app"]
+__all__ = [
+    "Analyses",
+    "ContextTree",
+    "Findings",
+    "JobMap",
+    "Machine",
+    "Pareto",
+    "QuestionBox",
+    "Samples",
+    "Selection",
+    "Stages",
+    "Timeline",
+    "Tuning",
+    "app",
+]
 
 _HOMES = {
-    "Analyses": "analyses", "ContextTree": "contexts", "Machine": "machine", "QuestionBox": "questions",
-    "Samples": "samples", "Selection": "selection", "Timeline": "timeline", "app": "application",
-}  # fmt: skip
+    "Analyses": "analyses",
+    "ContextTree": "contexts",
+    "Findings": "findings",
+    "JobMap": "job_map",
+    "Machine": "machine",
+    "Stages": "stages",
+    "Pareto": "pareto",
+    "QuestionBox": "questions",
+    "Samples": "samples",
+    "Selection": "selection",
+    "Timeline": "timeline",
+    "Tuning": "pareto",
+    "app": "application",
+}
 
 
 def __getattr__(name: str) -> Any:

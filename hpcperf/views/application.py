@@ -14,18 +14,23 @@ from hpcperf.model.times import SECOND
 from hpcperf.views.analyses import Analyses
 from hpcperf.views.charts.parts import FONT, MUTED, RULE
 from hpcperf.views.contexts import ContextTree
+from hpcperf.views.findings import Findings
+from hpcperf.views.job_map import JobMap
 from hpcperf.views.loading import Status
 from hpcperf.views.machine import Machine
 from hpcperf.views.menus import default_run
+from hpcperf.views.pareto import Tuning
 from hpcperf.views.questions import QuestionBox
 from hpcperf.views.samples import Samples
 from hpcperf.views.selection import Selection, write_nodes, write_ranks
+from hpcperf.views.stages import Stages
 from hpcperf.views.text import text_pane
 from hpcperf.views.timeline import Timeline
 from hpcperf.views.view import CONTROL, SELECTED, Source, View, labelled, load_extension
 
 VIEWS: dict[str, type[View]] = {
-    "Timeline": Timeline, "Contexts": ContextTree, "Machine": Machine, "Samples": Samples, "Analyses": Analyses,
+    "Timeline": Timeline, "Findings": Findings, "Contexts": ContextTree, "Machine": Machine, "Samples": Samples, "Analyses": Analyses,
+    "Tuning": Tuning, "Jobs": JobMap, "Stages": Stages,
     "Ask": QuestionBox,
 }  # fmt: skip
 _TABS = f"""
@@ -129,6 +134,8 @@ class App(pn.viewable.Viewer):  # type: ignore[misc]
             view.param.watch(lambda *_: self._write_address(), list(view.settings))
             if isinstance(view, Machine):
                 view.param.watch(self._open_run, "run_opened")
+            if isinstance(view, Findings):
+                view.param.watch(self._open_place, "place_opened")
             view.shown = True
             self._body.append(view)
         self._write_address()
@@ -136,6 +143,11 @@ class App(pn.viewable.Viewer):  # type: ignore[misc]
     def _open_run(self, _: Any) -> None:
         self.selection.param.update(time=None, ranks=[], nodes=[])
         self._tabs.value = "Timeline"
+
+    def _open_place(self, _: Any) -> None:
+        """Findings name regions, so those get the colours."""
+        self._tabs.value = "Timeline"
+        self.views["Timeline"].color = "region"
 
     def _show_selection(self) -> None:
         chosen = self.selection

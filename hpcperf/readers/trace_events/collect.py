@@ -15,6 +15,7 @@ from hpcperf.model import activity
 from hpcperf.model.contexts import Frame
 from hpcperf.model.metrics import Kind
 from hpcperf.model.shapes import MISSING, Array, Columns, is_missing, take
+from hpcperf.readers.exported import DERIVED, chain_in
 from hpcperf.readers.part import Part
 from hpcperf.readers.sorter import Sorter
 from hpcperf.readers.timelines import Frames
@@ -172,6 +173,8 @@ class Collector:
         return {"frame": frame, "order": order, "iteration": iteration}
 
     def _frame(self, name: str, category: str) -> int:
+        if chain := chain_in(self.part, name, category):
+            return self.frames.add(*chain)
         kind, doing = category.lower(), ""
         if kind in _INACTIVE_CATEGORIES:
             doing = activity.INACTIVE
@@ -200,6 +203,8 @@ class Collector:
         self.part.add("series", tracks[tracks >= 0], take(readings, tracks >= 0))
 
     def _counter(self, pid: str, name: str, key: str) -> int | None:
+        if key == DERIVED:
+            return None
         is_plain = not name or key.lower() in ("value", "", name.lower())
         full_name = (name or key) if is_plain else f"{name}.{key}"
         if (pid, full_name) not in self.counters:

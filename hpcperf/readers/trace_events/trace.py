@@ -12,6 +12,7 @@ from hpcperf.kernels.stacks import ANY_NAME, ENTER, LEAVE
 from hpcperf.model.activity import INACTIVE
 from hpcperf.model.shapes import MISSING, Array, Columns, Location, is_missing, take
 from hpcperf.model.times import EARLIEST_UNIX_TIME, Clock
+from hpcperf.readers.exported import describe_counters
 from hpcperf.readers.part import Part
 from hpcperf.readers.timelines import Frames, Launches, Timeline, make_events, paired_spans
 from hpcperf.readers.trace_events.collect import MEASURED, Collector
@@ -36,6 +37,7 @@ def read_trace(part: Part) -> None:
     part.note("dropped", "The lines of 'stream:all' repeat the kernels of the streams and were left out", len(repeated))
     places = found.threads.locations(set(found.last_times) - repeated, header)
     _place_counters(found, places, header)
+    describe_counters(part, header, found.counters)
     _merge_mixed_threads(found)
     launches: dict[int | None, Launches] = defaultdict(lambda: Launches(part, found.frames))
     with_spans, derived = set(found.spans.tracks()), found.threads.derived_lines()
