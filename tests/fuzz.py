@@ -176,7 +176,7 @@ def outcome(read, rng):
     return "".join(traceback.format_exception(hidden[0])) if hidden else found
 
 
-def fuzz(work, rounds, seed, only, ask):
+def fuzz(targets_in, work, rounds, seed, only, ask):
     import dask
     import numpy as np
 
@@ -189,7 +189,7 @@ def fuzz(work, rounds, seed, only, ask):
     shutil.rmtree(work / "inputs", ignore_errors=True)
     (work / "inputs").mkdir()
     counts, failures = {}, {}
-    for name, (paths, read) in make_targets(work / "inputs", ask).items():
+    for name, (paths, read) in targets_in(work / "inputs", ask).items():
         if only and not any(map(name.startswith, only)):
             continue
         counts[name] = Counter()
@@ -217,7 +217,7 @@ def fuzz(work, rounds, seed, only, ask):
     return {"counts": counts, "failures": list(failures.values())}
 
 
-if __name__ == "__main__":
+def main(targets_in):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("work", type=Path)
     parser.add_argument("--rounds", type=int, default=1000, help="inputs for each parser; more for compiled ones")
@@ -228,6 +228,10 @@ if __name__ == "__main__":
     # numba's cache does not tell checked code from unchecked, so this has a cache of its own.
     os.environ |= {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(options.work.absolute() / "compiled")}
     options.work.mkdir(parents=True, exist_ok=True)
-    report = fuzz(**vars(options))
+    report = fuzz(targets_in, **vars(options))
     print(json.dumps(report["counts"]))
     sys.exit("\n".join(report["failures"]) or None)
+
+
+if __name__ == "__main__":
+    main(make_targets)

@@ -20,6 +20,7 @@ from hpcperf.model.units import answer_unit
 from hpcperf.parallel import task_graph
 from hpcperf.query.aggregates import aggregate
 from hpcperf.query.cube import Grid, time_coordinate
+from hpcperf.query.log_tables import LogTable, Opener
 from hpcperf.query.scope import Scope
 from hpcperf.query.states import block_locations, block_ranges, states_at, unplaced
 from hpcperf.store.catalog import Catalog
@@ -66,6 +67,8 @@ def grid_array(grid: Grid, step: str | float | dt.timedelta | None) -> xr.DataAr
 def shape_dataset(catalog: Catalog, shape: str, run: Run | None) -> xr.Dataset:
     if shape == "series":
         return _series_dataset([s for s in catalog.series if run is None or s.run in (run, None)])
+    if shape == "logs":
+        return _logs_dataset(catalog)
     if shape in ("jobs", "steps"):
         return _records_dataset(catalog.jobs if shape == "jobs" else catalog.steps)
     if shape not in (*_RUN_SHAPES, "contexts") or run is None:
@@ -94,6 +97,29 @@ def shape_dataset(catalog: Catalog, shape: str, run: Run | None) -> xr.Dataset:
         held = listing(known for known in _RUN_SHAPES if run.has(known))
         raise HpcperfError(f"Run {run.name} has no {shape}. It has: {held or 'series only'}.")
     return _table_dataset(run, tables)
+
+
+def _logs_dataset(catalog: Catalog) -> xr.Dataset:
+    """Each part's lines are in order of time."""
+    table, logs = LogTable(Scope(catalog, source="logs")), catalog.logs
+    chunks, openers = zip(*table.openers(set(logs.names)), strict=True)
+    sizes = tuple(len(chunk.rows()) if chunk.part.later else chunk.size for chunk in chunks)
+    dtypes = {"line": "int64", "time": "datetime64[ns]" if logs.clock == Clock.UTC else "int64"}
+    variables = {}
+    for name in logs.names:
+        dtype = "object" if name in logs.texts else dtypes.get(name, "float64")
+        tasks: list[Callable[[], Array]] = [partial(_read_lines, opener, name, dtype) for opener in openers]
+        variables[name] = (
+            "row",
+            _lazy(tasks, (sizes,), dtype),
+            {"units": table.unit(name)} if name in logs.metrics else {},
+        )
+    return xr.Dataset(variables)
+
+
+def _read_lines(opener: Opener, name: str, dtype: str) -> Array:
+    values = opener().values(name)
+    return as_floats(values) if dtype == "float64" else values.astype(dtype)
 
 
 def _records_dataset(records: Records) -> xr.Dataset:

@@ -125,11 +125,11 @@ class Store:
         return grid_array(series_grid(self._catalog, metric, aggregate, self._run(run) if run else None), step)
 
     def dataset(self, shape: str, *, run: str | None = None) -> "xr.Dataset":
-        """A shape's raw rows as a lazy Dataset: states, samples, messages, profiles, contexts, series, jobs, steps."""
+        """A shape's raw rows, lazily: states, samples, messages, profiles, contexts, series, jobs, steps or logs."""
         from hpcperf.api.arrays import shape_dataset
 
         return shape_dataset(
-            self._catalog, shape, self._run(run) if run or shape not in ("series", "jobs", "steps") else None
+            self._catalog, shape, self._run(run) if run or shape not in ("series", "jobs", "steps", "logs") else None
         )
 
     def outline(self) -> "Outline":

@@ -29,10 +29,17 @@ from hpcperf.views.timeline import Timeline
 from hpcperf.views.view import CONTROL, SELECTED, Source, View, labelled, load_extension
 
 VIEWS: dict[str, type[View]] = {
-    "Timeline": Timeline, "Findings": Findings, "Contexts": ContextTree, "Machine": Machine, "Samples": Samples, "Analyses": Analyses,
-    "Tuning": Tuning, "Jobs": JobMap, "Stages": Stages,
+    "Timeline": Timeline,
+    "Findings": Findings,
+    "Contexts": ContextTree,
+    "Machine": Machine,
+    "Samples": Samples,
+    "Analyses": Analyses,
+    "Tuning": Tuning,
+    "Jobs": JobMap,
+    "Stages": Stages,
     "Ask": QuestionBox,
-}  # fmt: skip
+}
 _TABS = f"""
 .bk-btn {{ background: none !important; box-shadow: none !important; color: #c5d3e0 !important; border: 0 !important;
           border-radius: 0 !important; border-bottom: 3px solid transparent !important; font: 14px {FONT} !important;
