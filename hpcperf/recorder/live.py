@@ -5,6 +5,7 @@ import tempfile
 import time
 import uuid
 from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,7 @@ from hpcperf.model.shapes import Array, Columns, take
 from hpcperf.model.times import SECOND
 from hpcperf.readers.options import Options
 from hpcperf.readers.part import Part
-from hpcperf.readers.recording.files import PROCESS, Roster
+from hpcperf.readers.recording.files import COMMAND, NODE, PROCESS, Roster
 from hpcperf.readers.recording.reader import FileReader, prepare
 from hpcperf.readers.recording.threads import NEVER
 from hpcperf.readers.source import Source
@@ -122,9 +123,12 @@ class LiveRun:
         now = time.time_ns()
         buffered = [file.header for file in files if not file.header.flags & (spool.ENDED | spool.UNBUFFERED)]
         until = min([now, *(header.until for header in buffered if now - header.until < _SILENCE)]) - _MARGIN
-        start = self._until or min((file.header.start for file in files), default=until)
-        if not any(file.role == PROCESS for file in files) or (until <= start and not self.ended):
+        starts = [file.header.start for file in files if file.role == PROCESS]
+        start = self._until or min(starts, default=until)
+        if not starts or (until <= start and not self.ended):
             return None
+        if not self._until:  # what a launcher used before the program began is no part of any window
+            self._read(start, Part(self._source, Options(), self._scratch), [COMMAND, NODE])
         self._until = until
         shutil.rmtree(self._scratch / "window", ignore_errors=True)
         folder = self._scratch / "window" / uuid.uuid4().hex
@@ -142,10 +146,12 @@ class LiveRun:
         run = catalog.run(self.name)
         return Window(catalog, run, start, run.end if self.ended else until)
 
-    def _read(self, until: int, part: Part) -> None:
+    def _read(self, until: int, part: Part, roles: Collection[str] = (PROCESS, COMMAND, NODE)) -> None:
         prepare(part, self._recording)
         cast = self._roster.cast()
         for path, file in self._roster.files.items():
+            if file.role not in roles:
+                continue
             if path not in self._readers:
                 self._readers[path] = FileReader(file, part, messages=self._pairs.hold)
             if not self._readers[path].is_closed:
