@@ -47,4 +47,4 @@ class JobPlane:
 def _axis_title(component: "pd.Series[float]") -> str:
     loadings = component.drop(["component", "variance_share"]).sort_values(key=abs, ascending=False)[:3]
     terms = " ".join(f"{weight:+.1f} {name}" for name, weight in loadings.items())
-    return f"component {component['component']:.0f}, {component['variance_share']:.0%} of the variance: {terms}"
+    return f"pc{component['component']:.0f} ({component['variance_share']:.0%} of variance): {terms}"

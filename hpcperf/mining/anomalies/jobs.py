@@ -20,6 +20,7 @@ _LEAST_FACTOR, _LEAST_SHARE = 2.0, 0.25
 _NEGLIGIBLE = {"elapsed": 60.0, "cpu_efficiency": 0.2, "max_rss": 2e8, "io": 1e9}
 #: If more than this share of a kind is far out, the kind has two modes, and neither is odd.
 _MOST_ODD = 0.05
+_UNIQUE_NAMES = 0.9
 
 
 def _scores(feature: Feature, rows: Array, kinds: Array, tests: int) -> tuple[Array, Array]:
@@ -46,6 +47,15 @@ def _scores(feature: Feature, rows: Array, kinds: Array, tests: int) -> tuple[Ar
     return np.where(matters & is_rare[kinds], scores, 0).astype(np.float32), usual
 
 
+def _kinds(jobs: Jobs) -> Array:
+    """Names that hardly ever repeat, as when they were replaced by hashes, say nothing of a user's jobs."""
+    users, names = jobs.texts("user")[0], jobs.names_without_numbers()
+    named = group_rows([users, names], len(jobs))[0]
+    unique = np.bincount(users, np.bincount(named)[named] == 1)
+    is_meaningless = unique > _UNIQUE_NAMES * np.bincount(users)
+    return group_rows([users, np.where(is_meaningless[users], -1, names), jobs.stored("cpus")], len(jobs))[0]
+
+
 def odd_jobs(scope: Scope) -> tuple[list[Finding], str]:
     """The findings, and what was examined."""
     if not scope.catalog.jobs.parts:
@@ -54,7 +64,7 @@ def odd_jobs(scope: Scope) -> tuple[list[Finding], str]:
     jobs.keep_finished()
     # A failure is short and idle, and is known for what it is.
     jobs.rows = jobs.rows[jobs.has_state(["COMPLETED", NONE])]
-    kinds = group_rows([jobs.texts("user")[0], jobs.names_without_numbers(), jobs.stored("cpus")], len(jobs))[0]
+    kinds = _kinds(jobs)
     rows = np.flatnonzero(np.bincount(kinds)[kinds] >= FEWEST_OF_A_KIND)
     if not len(rows):
         return [], ""
@@ -80,4 +90,5 @@ def odd_jobs(scope: Scope) -> tuple[list[Finding], str]:
         )
         names = [features[n].name for n in telling]
         findings.append(Finding("job", float(strongest[job]), names, description, nodes, *times, id_))
-    return findings, f"{len(rows):,} jobs of {len(sizes):,} kinds, by {', '.join(one.name for one in features)}"
+    examined = f"{len(rows):,} jobs in {len(sizes):,} {'kind' if len(sizes) == 1 else 'kinds'}"
+    return findings, f"{examined}, by {', '.join(one.name for one in features)}"

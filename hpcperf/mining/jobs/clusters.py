@@ -22,6 +22,8 @@ _FITTED, _JUDGED, _ROWS_PER_TASK = 50_000, 3000, 1 << 18
 _KNOWN_SHARE, _KEPT_VARIANCE, _FURTHEST = 0.5, 0.95, 5
 #: A feature describes a cluster whose mean is this many standard deviations from that of the other jobs.
 _TELLING, _MOST_TOLD = 0.5, 4
+#: More clusters must raise the silhouette by this much.
+_AS_GOOD = 0.02
 _WORDS = {
     "wait": ("short wait", "long wait"),
     "elapsed": ("short run", "long run"),
@@ -105,7 +107,8 @@ def cluster_jobs(jobs: Jobs, features: list[Feature], k: int | None, seed: int) 
         raise HpcperfError(f"--clusters {k} is more than the {distinct:,} different jobs that there are.")
     tried = [k] if k else list(range(2, max(min(MOST_CLUSTERS, distinct, len(points) // 5), 2) + 1))
     fits = run_all("k-means", [partial(_kmeans, points, count, seed) for count in tried])
-    best = int(np.argmax([score for _, score in fits]))
+    silhouettes = np.array([score for _, score in fits])
+    best = int(np.argmax(silhouettes >= silhouettes.max() - _AS_GOOD))
     pieces = [
         [replace(one, values=one.values[start : start + _ROWS_PER_TASK]) for one in usable]
         for start in range(0, len(jobs), _ROWS_PER_TASK)
@@ -114,7 +117,7 @@ def cluster_jobs(jobs: Jobs, features: list[Feature], k: int | None, seed: int) 
     labels, plane = (np.concatenate(arrays) for arrays in zip(*assigned, strict=True))
     labels = np.argsort(np.argsort(-np.bincount(labels), kind="stable")).astype(np.int8)[labels]
 
-    chosen = "as asked" if k else f"which has the best silhouette of {tried[0]} to {tried[-1]}"
+    chosen = "as asked" if k else f"the least of {tried[0]} to {tried[-1]} with about the best silhouette"
     jobs.scope.note(
         f"k-means with k = {tried[best]}, {chosen} ({fits[best][1]:.2f}; under 0.25 means no clear kinds), on "
         f"{kept} principal components of {listing((one.name for one in usable), 16)}. A feature's column is its median."
@@ -126,7 +129,7 @@ def cluster_jobs(jobs: Jobs, features: list[Feature], k: int | None, seed: int) 
     loadings = pd.DataFrame(pca.components_, columns=[one.name for one in usable])
     loadings.insert(0, "variance_share", pca.explained_variance_ratio_)
     loadings.insert(0, "component", np.arange(1, len(loadings) + 1))
-    choices = pd.DataFrame({"k": tried, "silhouette": [s for _, s in fits], "chosen": np.arange(len(tried)) == best})
+    choices = pd.DataFrame({"k": tried, "silhouette": silhouettes, "chosen": np.arange(len(tried)) == best})
     means = pd.DataFrame(scores, columns=[one.name for one in usable]).groupby(labels[sample]).mean()
     table = _describe(jobs, features, labels, means)
     return Clustering(labels, plane, table, Result(loadings, keys=["component"]), Result(choices, keys=["k"]))

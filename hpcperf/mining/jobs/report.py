@@ -37,7 +37,7 @@ def mine_jobs(scope: Scope, clusters: int | None, seed: int, needs_classifier: b
     jobs = Jobs(scope)
     details = {"failures": failure_costs(jobs)} if "state" in jobs.records.texts and len(jobs) else {}
     if unfinished := jobs.keep_finished():
-        scope.note(f"{unfinished:,} jobs never ran, have not ended or have no elapsed time, and are in no cluster.")
+        scope.note(f"Jobs that never ran, have not ended or have no elapsed time are in no cluster: {unfinished:,}.")
     if len(jobs) < FEWEST_JOBS:
         raise HpcperfError(
             f"There are too few jobs to mine: {len(jobs):,} ran and ended, and it takes {FEWEST_JOBS}. Import a longer "
