@@ -120,7 +120,8 @@ def store(part: Part, records: Records, kept: Array, are_steps: Array | None = N
 def _store(part: Part, shape: Shape, records: Records, rows: Array) -> None:
     if not len(rows):
         return
-    columns: Columns = {"time": np.zeros(len(rows), np.int64)}
+    # The sorter keeps rows of one time together, so a long log must not have just one. It means nothing else.
+    columns: Columns = {"time": np.full(len(rows), records.lines[rows].max() >> 16, np.int64)}
     for name, cells in records.texts.items():
         if name != "step" or shape == "steps":
             columns |= _labels(part, shape, name, cells.take(rows))
