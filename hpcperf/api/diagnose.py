@@ -114,7 +114,7 @@ def diagnose_runs(
                 raise
             notes.append(f"Not checked: {refusal}")
     rows = [row for one in found for row in one.rows if with_parts or not row["part_of"]]
-    extra = ("part_of",) if with_parts else ()
+    extra: tuple[str, ...] = ("part_of",) if with_parts else ()
     if limit is not None:
         rows, extra = [row | {"fails": _fails(definitions, row, limit)} for row in rows], (*extra, "fails")
         failing = list(dict.fromkeys(row["property"] for row in rows if row["fails"]))

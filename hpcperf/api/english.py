@@ -34,8 +34,19 @@ _TOO_HOT = (
 _COOLING = r"(?:the )?cooling(?: power| plant| load)?"
 _DEPENDS = r"(?:depend on|correlate with|vary with|follow)"
 _BY_KEY = r"(?: by (?P<key>[\w.]+))?"
+_PROGRAM = (
+    r"(?P<program>it|(?:my|the|this|our) (?:run|program|code|application)|(?:the )?(?:run )?\S+|run ['\"].+['\"])"
+)
+_SLOW = r"(?:so |too |this )?(?:slow|slowly|inefficient|long)"
 #: The first that matches counts.
 _FORMS = [
+    ("diagnose", rf"why (?:is|was) {_PROGRAM} (?:running )?{_SLOW}"),
+    ("diagnose", rf"why (?:does|did) {_PROGRAM} (?:run|take) {_SLOW}"),
+    ("diagnose", rf"what (?:makes|made) {_PROGRAM} {_SLOW}"),
+    ("diagnose", rf"what (?:slows|slowed|is slowing) (?:down )?{_PROGRAM}(?: down)?"),
+    ("diagnose", rf"what(?: is|'s| was| went) wrong(?: (?:with|in) {_PROGRAM})?"),
+    ("diagnose", rf"(?:what|where)(?: is|'s| are| was| were) the (?:bottleneck|problem)s?(?: (?:of|in) {_PROGRAM})?"),
+    ("diagnose", rf"diagnose(?: {_PROGRAM})?"),
     ("cooling", rf"how does {_COOLING} {_DEPENDS} (?:the )?(?:it )?load(?: and (?:the )?temperature)?"),
     ("cooling", rf"{_WHICH} {_DRIVES} {_COOLING}"),
     ("heat", rf"(?:which|what) {_ROWS} {_HEATS} {_PART}{_MOST}"),
@@ -64,6 +75,8 @@ _FORMS = [
     ("compare", rf"how (?:does|did) (?P<runs>.+? (?:compare (?:with|to)|differ from) .+?){_BY_KEY}"),
     ("compare", rf"(?:what changed|(?:what is |what's )?(?:the )?difference) between (?P<runs>.+?){_BY_KEY}"),
 ]  # fmt: skip
+#: Their forms name runs themselves, and take no qualifiers.
+_NAME_RUNS = ("compare", "diagnose")
 _QUALIFIER = re.compile(
     r" (?:(?:in|during|for|of) run (?P<run>\S+)|(?:on|of|for) (?P<kind>nodes? )?(?P<node>\S+)"
     r"|(?:per|by|on each|for each|in each) (?P<by>node|period))$",
@@ -105,9 +118,9 @@ def _read(catalog: Catalog, question: str) -> _Reading | None:
             break
         text, qualifiers = text[: match.start()], qualifiers | found
     for command, pattern in _FORMS:
-        if match := re.fullmatch(pattern, whole if command == "compare" else text, re.IGNORECASE):
+        if match := re.fullmatch(pattern, whole if command in _NAME_RUNS else text, re.IGNORECASE):
             slots = {name: words for name, words in match.groupdict().items() if words}
-            if command == "compare":
+            if command in _NAME_RUNS:
                 return _Reading(command, slots)
             if "by" not in qualifiers or command == "correlate":
                 slots |= qualifiers
@@ -175,10 +188,29 @@ def _compare(catalog: Catalog, reading: _Reading) -> tuple[list[str], Result]:
     return ["compare", "STORE", *runs, *(["--by", *by] if by else [])], compare(catalog, runs, by=by)
 
 
+def _diagnose(catalog: Catalog, reading: _Reading) -> tuple[list[str], Result]:
+    """The sentences go to the notes, since a table has no room for them."""
+    from hpcperf.api.diagnose import diagnose_runs
+    from hpcperf.diagnosis.language.reading import read_definitions
+    from hpcperf.diagnosis.subject import Options
+
+    words = reading.slots.get("program", "it")
+    is_any = words not in catalog.runs and re.fullmatch(r"it|\w+ (run|program|code|application)", words, re.IGNORECASE)
+    run = None if is_any else _unquoted(re.sub(r"^(the )?(run )?", "", words, flags=re.IGNORECASE))
+    result = diagnose_runs(catalog, run, read_definitions(), Options())
+    frame = result.to_pandas()
+    brief = frame[["run", "property", "region", "ranks", "culprits", "seconds", "joules", "severity", "confidence"]]
+    units = {name: unit for name, unit in result.units.items() if name in brief}
+    result = replace(
+        result, _frame=brief.assign(advice=frame["advice"]), units=units, notes=[*frame["finding"], *result.notes]
+    )
+    return ["diagnose", "STORE", *(["--run", run] if run else [])], result
+
+
 def _answer(catalog: Catalog, reading: _Reading) -> Result:
     from hpcperf.api.correlate import in_brief
 
-    analyse = {"correlate": _correlate, "compare": _compare}.get(reading.command, _heat)
+    analyse = {"correlate": _correlate, "compare": _compare, "diagnose": _diagnose}.get(reading.command, _heat)
     words, result = analyse(catalog, reading)
     note = f"The question was read as: {shlex.join(['hpcperf', *words])}"
     return in_brief(replace(result, notes=[note, *result.notes]))

@@ -10,6 +10,13 @@ from hpcperf.diagnosis.language.vocabulary import CAUSE
 _MOST_OF_IT = 0.5
 
 
+def _is_wanted(definitions: Definitions, host: Finding, finding: Finding) -> bool:
+    """One explanation is not folded into another, unless its definition says so."""
+    lineage = set(definitions.lineage(host.property.name))
+    explains_it = not lineage.isdisjoint(finding.property.explains) and not host.property.explains
+    return explains_it or not lineage.isdisjoint(finding.property.explained_by)
+
+
 def _can_host(host: Finding, finding: Finding) -> bool:
     """They are of one cause of waits; or they name a culprit in common, if the one to be folded names any."""
     if CAUSE in host.keys and CAUSE in finding.keys:
@@ -34,14 +41,10 @@ def fold(definitions: Definitions, findings: list[Finding]) -> list[Finding]:
     """Sets `part_of`, and gives all the findings, the most severe first."""
     ordered = sorted(findings, key=lambda one: (math.isnan(one.severity), -one.severity, one.property.name, one.ranks))
     for finding in ordered:
-        wanted = {*finding.property.explained_by, *finding.property.explains}
         hosts = [
             host
             for host in ordered
-            if wanted.intersection(definitions.lineage(host.property.name))
-            and not (finding.property.explains and host.property.explains)
-            and reporter(host) is not finding
-            and _can_host(host, finding)
+            if _is_wanted(definitions, host, finding) and reporter(host) is not finding and _can_host(host, finding)
         ]
         covered = sum(one.severity for one in dict.fromkeys(map(reporter, hosts)))
         if hosts and (_has_same_cause(finding, hosts) or covered >= _MOST_OF_IT * finding.severity):

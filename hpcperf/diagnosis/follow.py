@@ -104,8 +104,11 @@ class _Follower:
         for number in list(self._options.iterations)[_MOST_ITERATIONS // 2 : -_MOST_ITERATIONS // 2]:
             del self._options.iterations[number]
         # What happens once, at start-up, is left to the diagnosis of the whole run, as is what cannot be checked.
-        rows = [row | {"start": None, "end": None} for row in found.rows if not row["part_of"] and row["severity"] > 0]
-        rows = [row for row in rows if self._definitions.properties[row["property"]].gates]
+        rows = [
+            row | {"start": None, "end": None}
+            for row in found.rows
+            if not row["part_of"] and row["severity"] > 0 and self._definitions.properties[row["property"]].gates
+        ]
         changes = self._tracker.update(rows, min(window.start, window.run.start), window.end)
         notes = self._steer()
         return _as_changes(changes, notes, time.time_ns()) if changes or notes else None

@@ -12,7 +12,6 @@ _CALL = r"(?:^|/)p?mpi_"
 _PATTERNS = {
     "mpi": r"(?:^|/)(?:p?mpi|p?shmem|gaspi)_",
     "init": _CALL + r"(?:init|init_thread)_?(?:/|$)",
-    "finalize": _CALL + r"finalize_?(?:/|$)",
     "point_to_point": _CALL
     + r"(?:i?[bsr]?send|i?m?recv|sendrecv\w*|(?:wait|test|start)(?:all|any|some)?|i?m?probe)_?$",
     "posts": _CALL + r"(?:im?recv|start|startall)_?$",

@@ -47,8 +47,21 @@ def wait_measures(replay: Replay, cells: Columns) -> Columns:
     error = errors[rank] + np.sort(errors)[len(errors) // 2]
     # Where nothing ties the clocks, the waits are as likely wrong as right.
     uncertain = np.where(np.isfinite(error), np.minimum(wait, count * np.nan_to_num(error, posinf=0)), wait / 2)
+    if replay.clocks.is_frail:
+        uncertain = np.maximum(uncertain, wait * _unexplained(replay, cells))
     measures |= {"wait": wait, "waits": count, STARTUP_WAIT: seconds - wait, "uncertain": uncertain}
     return measures | {"inherent": np.where(cells["flags"] & kernel.INHERENT, wait, 0)}
+
+
+def _unexplained(replay: Replay, cells: Columns) -> Array:
+    """The share of each cell's calls that is no wait. With a clock that is off, it could be more of the wait."""
+    keys = ["location", "context"]
+    in_calls, in_waits = (
+        pd.DataFrame(concatenate(batches)).clip(lower=0).groupby(keys)["span"].sum()
+        for batches in (replay.survey.cells, replay.waiting.cells)
+    )
+    shares = (1 - in_waits / in_calls).reindex(pd.MultiIndex.from_arrays([cells[key] for key in keys]))
+    return np.asarray(shares.fillna(0).clip(0, 1).to_numpy())
 
 
 def master_of(replay: Replay) -> int | None:
@@ -111,7 +124,7 @@ def _derive(keys: dict[str, Column], seconds: Array, is_main: Array, measures: C
         "span": span,
         "useful": useful,
         "mpi": span - useful,
-        "mpi_setup": np.where(role["init"] | role["finalize"], span, 0),
+        "mpi_setup": np.where(role["init"], span, 0),
         "io": np.where(_is(keys["activity"], IO), span, 0),
         "slowed": _slowed(keys, useful),
         "openmp_barrier": np.where(role["openmp_barrier"] & is_thread, seconds, 0),

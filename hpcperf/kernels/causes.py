@@ -4,6 +4,8 @@ Rank r's waits are `waits[bases[r]:][:counts[r]]`, by their end. What is worked 
 no gaps, from `offsets[r]`. A cell is a rank that was waited for, with the kind and the context of the wait.
 """
 
+from typing import Any
+
 import numpy as np
 
 from hpcperf.kernels.compiler import compiled, in_place
@@ -176,7 +178,7 @@ def sample_delays(
             if due[here] > 0:
                 continue
             due[here] %= step[here]
-            cause = np.int64(wait["cause"])
+            cause: Any = np.int64(wait["cause"])  # one type for both ranks below
             theirs = _ended_by(waits, bases[cause], counts[cause], wait["end"] - 1, counts[cause])
             met, first_own, first_theirs, _, _ = _last_meeting(
                 waits, rank, bases[rank], own, cause, bases[cause], theirs, start

@@ -13,9 +13,10 @@ import hpcperf
 from hpcperf.model.errors import HpcperfError
 from hpcperf.views.charts.parts import FONT, MUTED, RULE
 from hpcperf.views.contexts import ContextTree
+from hpcperf.views.findings import cards_html
 from hpcperf.views.machine import Machine
 from hpcperf.views.menus import has_meter
-from hpcperf.views.results import rendered
+from hpcperf.views.results import pictured, rendered
 from hpcperf.views.selection import quoted_text
 from hpcperf.views.timeline import Timeline
 from hpcperf.views.view import Source, View, notes_html
@@ -98,8 +99,18 @@ def _picture(title: str, view: View) -> _Section:
     return _Section(f"<h3>{title}</h3>", view.still(), tuple(view.notes))
 
 
+def _findings(store: hpcperf.Store, run: str) -> _Section:
+    try:
+        result = hpcperf.diagnose(store, run=run)
+    except HpcperfError as refusal:
+        return _Section(f"<h3>Findings</h3><p>Not given: {escape(str(refusal))}</p>")
+    return _Section(f"<h3>Findings</h3>{''.join(cards_html(result))}", pictured(result).layout, tuple(result.notes))
+
+
 def _run_sections(store: hpcperf.Store, name: str) -> list[_Section]:
     run, sections = store.outline().run(name), [_Section(f"<h2>Run {escape(name)}</h2>")]
+    if {"states", "profiles"} & set(run.shapes):
+        sections.append(_findings(store, name))
     if run.has_timeline:
         timeline = Timeline(store, run=name)
         sections.append(_picture("Timeline", timeline))

@@ -25,29 +25,40 @@ class Answer(NamedTuple):
     layout: Any
 
 
-def rendered(result: Result) -> Answer:
-    frame, figures = result.to_pandas(), []
-    if result.analysis or result.keys or len(frame) > 1:
-        with suppress(HpcperfError):  # it holds nothing to plot
-            picture = result.plot()
-            figures = [
-                hv.render(panel, backend="bokeh")
-                for panel in (picture if isinstance(picture, hv.Layout) else [picture])
-            ]
+def _figures(result: Result) -> list[Any]:
+    figures = []
+    with suppress(HpcperfError):  # it holds nothing to plot
+        picture = result.plot()
+        panels = picture if isinstance(picture, hv.Layout) else [picture]
+        figures = [hv.render(panel, backend="bokeh") for panel in panels]
     for figure in figures:
         for plot in figure.select({"type": Plot}):
             restyle(plot)
         if isinstance(figure, Plot | GridPlot):
             figure.toolbar.autohide = True
+    return figures
+
+
+def _in_pairs(figures: list[Any]) -> list[Any]:
+    for figure in figures:
+        figure.update(frame_width=None, sizing_mode="stretch_width")
+    return [row(figures[at : at + 2], sizing_mode="stretch_width") for at in range(0, len(figures), 2)]
+
+
+def pictured(result: Result) -> Answer:
+    """Without its table."""
+    return Answer(result, column(_in_pairs(_figures(result)), sizing_mode="stretch_width"))
+
+
+def rendered(result: Result) -> Answer:
+    frame = result.to_pandas()
+    figures = _figures(result) if result.analysis or result.keys or len(frame) > 1 else []
     is_narrow = len(frame.columns) <= _NARROW and not result.analysis
     table = new_table(name="answer", margin=(12, 16, 8, 6), max_width=None if figures else 200 * len(frame.columns))
     show_rows(table, frame, result.units, 420 if is_narrow or not figures else 210)
     if is_narrow:
         return Answer(result, row(table, column(figures), sizing_mode="stretch_width"))
-    for figure in figures:
-        figure.update(frame_width=None, sizing_mode="stretch_width")
-    pairs = [row(figures[at : at + 2], sizing_mode="stretch_width") for at in range(0, len(figures), 2)]
-    return Answer(result, column(table, *pairs, sizing_mode="stretch_width"))
+    return Answer(result, column(table, *_in_pairs(figures), sizing_mode="stretch_width"))
 
 
 class ResultView(View):

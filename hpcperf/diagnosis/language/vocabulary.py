@@ -21,7 +21,7 @@ MEASURES = {
     "span": Meaning("s", "All the time of a rank's main thread, in a region or not"),
     "useful": Meaning("s", "The main thread's time outside MPI"),
     "mpi": Meaning("s", "The main thread's time in MPI"),
-    "mpi_setup": Meaning("s", "The main thread's time in MPI_Init and MPI_Finalize"),
+    "mpi_setup": Meaning("s", "The main thread's time in MPI_Init"),
     "io": Meaning("s", "The main thread's time in input and output"),
     "slowed": Meaning("s", "Useful time in the regions where the rank takes over 5 % longer than the median rank"),
     "openmp_barrier": Meaning("s", "All threads' time in OpenMP barriers"),

@@ -56,7 +56,7 @@ class Channels:
         shared[members == 1] = 0
         self.instances = int(shared.sum())
         #: The parts in collectives that some other rank of the communicator has no record of.
-        self.lone_parts = int((self.count[own] - shared[communicator])[members[communicator] > 1].sum())
+        self.lone_parts = int((self.count[own] - shared[communicator]).sum()) if ranks > 1 else 0
         table[own, kernel.PEER_FIRST] = (np.cumsum(shared) - shared)[communicator]
         table[own, kernel.PEER_STOP] = shared[communicator]
         table[own, kernel.FLAGS] = np.where(members[communicator] == ranks, kernel.JOINS_ALL, 0)

@@ -36,6 +36,8 @@ class Clocks:
     drift: Array
     #: In nanoseconds; infinite for a rank that nothing ties to the others.
     error: Array
+    #: Whether the corrections rest on so few collectives that one slow exit could spoil them.
+    is_frail: bool = False
     notes: list[str] = field(default_factory=list)
     #: Gives the store with these corrections in force.
     corrected: Callable[[], Catalog] | None = None
@@ -162,7 +164,8 @@ def align_clocks(catalog: Catalog, run: str, sample: Sample) -> Clocks:
             f"The ranks' clocks were up to {np.abs(clocks.ahead).max() / SECOND:.3g} s apart, and were aligned first. "
             "The store is unchanged; `hpcperf align --apply` corrects it."
         )
-        clocks.notes += [note for note in ranks.notes if note.startswith("The offsets rest on")]
+        doubts = [note for note in ranks.notes if note.startswith("The offsets rest on")]
+        clocks.notes, clocks.is_frail = clocks.notes + doubts, bool(doubts)
     left = ranks.after.both if ranks.warps else ranks.before.both
     if left.violated:
         clocks.error = np.maximum(clocks.error, left.worst)

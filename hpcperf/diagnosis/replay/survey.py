@@ -70,7 +70,7 @@ def _cells(location: int, contexts: Array, totals: Array, names: tuple[str, ...]
 
 
 def _operation_keys(table: Table) -> Array:
-    labels = table.labels("operation") if "operation" in table.columns else []
+    labels = list(table.labels("operation")) if "operation" in table.columns else []
     keys = [flow_of(label) | (IS_UNEVEN if UNEVEN.fullmatch(label) else 0) for label in labels]
     return np.array(keys or [OTHER], np.int32)
 
