@@ -6,6 +6,7 @@ WHERE is applied, on those few cells.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -35,12 +36,19 @@ class Reduction:
     #: If set, bins on the wall clock are days, weeks or months of this zone's calendar.
     zone: str | None = None
 
+    @cached_property
+    def _named(self) -> tuple[set[str], list[Test]]:
+        """Kept, since a run can have thousands of tables, and each asks."""
+        nodes = list(self.where.walk()) if self.where else []
+        names = set(self.keys) | (self.where.names() if self.where else set())
+        return names, [node for node in nodes if isinstance(node, Test)]
+
     @property
     def names(self) -> set[str]:
-        return set(self.keys) | (self.where.names() if self.where else set())
+        return set(self._named[0])
 
     def tests(self) -> list[Test]:
-        return [node for node in self.where.walk() if isinstance(node, Test)] if self.where else []
+        return list(self._named[1])
 
     def bounds(self, origin: int) -> Array:
         """The times that WHERE compares with, in order."""

@@ -52,16 +52,17 @@ def state_ends(table: Table, first: int, last: int, time: Array) -> Array:
 
 
 def plan_states(
-    scope: Scope, run: Run, entry: RunTable, reduction: Reduction, measure: str, factor: float = 1.0
+    scope: Scope, run: Run, entries: list[RunTable], reduction: Reduction, measure: str, factor: float = 1.0
 ) -> list[Work]:
-    table, counted = entry.table, counted_contexts(run, reduction) if measure == DURATION else None
+    counted = counted_contexts(run, reduction) if measure == DURATION else None
     keys = state_keys(run) & reduction.names
     return [
         Work(
-            int(table.stop[last] - table.start[first]),
+            int(entry.table.stop[last] - entry.table.start[first]),
             partial(_scan, run, entry, first, last, reduction, measure, factor, keys, counted),
         )
-        for first, last in block_ranges(table, scope.wanted_blocks(run, entry))
+        for entry in entries
+        for first, last in block_ranges(entry.table, scope.wanted_blocks(run, entry))
     ]
 
 

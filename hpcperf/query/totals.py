@@ -147,7 +147,7 @@ def plan_run(
     names = ["#location", "#context", "#start", "#end", amount]
     totals = is_profile and needs_only_sums(reduction) and read_totals(scope.catalog, run, names)
     if not totals:
-        return [piece for entry in entries for piece in plan_states(scope, run, entry, reduction, measure, factor)]
+        return plan_states(scope, run, entries, reduction, measure, factor)
     location, context, start, end, value = totals.values()
     rows = Rows(len(value), {"location": location, "context": context, "time": start}, run, end=end)
     rows = replace(rows, value=value if factor == 1 else convert(as_floats(value), factor))

@@ -162,6 +162,10 @@ class Run:
         return np.array(self.tree.parents, np.int32)
 
     @cached_property
+    def has_reduced_totals(self) -> bool:
+        return any(place.rank is None for place in self.locations)
+
+    @cached_property
     def column_names(self) -> set[str]:
         return {name for part in self.parts for table in part.info.tables.values() for name in table.columns}
 

@@ -1,7 +1,8 @@
 """Reads a stored table by chunk or by block."""
 
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ class Table:
         self.folder = part_folder / shape
         self.shape, self.clock, self.shift = shape, part.clock, part.shift
         self.rows, self.chunk_rows, self.columns = info.rows, info.chunk_rows, info.columns
-        self._offset = info.offset
+        self._offset, self._is_packed = info.offset, bool(part.pack)
         self._labels: dict[str, Array] = {}
         blocks = info.blocks
         self.track, self.start, self.stop = (np.array(v, np.int64) for v in (blocks.track, blocks.start, blocks.stop))
@@ -49,8 +50,8 @@ class Table:
     def blocks_of(self, track: int) -> Array:
         return np.arange(*np.searchsorted(self.track, [track, track + 1]))
 
-    def read(self, column: str, chunk: int) -> Array:
-        values = self._stored(column, chunk)
+    def read(self, column: str, chunk: int, read_pack: Callable[[Path, int, str], Array] = read_chunk) -> Array:
+        values = self._stored(column, chunk, read_pack)
         if self._warps and column == "time":
             values = values.copy()
             for _, rows, warp in self._warped_blocks(chunk):
@@ -59,10 +60,12 @@ class Table:
             values = self._warped_calls(values, chunk)
         return values + self.shift if column == "time" and self.shift else values
 
-    def _stored(self, column: str, chunk: int) -> Array:
+    def _stored(self, column: str, chunk: int, read_pack: Callable[[Path, int, str], Array] = read_chunk) -> Array:
         info = self.columns[column]
+        if self._is_packed:
+            return read_pack(self.folder / info.array, 0, info.dtype)[self._offset : self._offset + self.rows]
         values = read_chunk(self.folder / info.array, chunk, info.dtype, sharded=self.chunk_count > 1)
-        return values[self._offset :][: self.rows - chunk * self.chunk_rows]
+        return values[: self.rows - chunk * self.chunk_rows]
 
     def _warped_blocks(self, chunk: int) -> Iterator[tuple[int, slice, Warp]]:
         offset = chunk * self.chunk_rows
@@ -103,6 +106,7 @@ class ChunkReader:
         self._most_bytes = kept_bytes
         self._kept: OrderedDict[tuple[Table, str, int], Array] = OrderedDict()
         self._bytes = 0
+        self._read_pack = lru_cache(16)(read_chunk)
         self.chunks_read: set[tuple[Path, int]] = set()
 
     def blocks(self, table: Table, column: str, first: int, last: int | None = None) -> Array:
@@ -115,7 +119,7 @@ class ChunkReader:
         if key not in self._kept:
             while self._bytes > self._most_bytes:
                 self._bytes -= self._kept.popitem(last=False)[1].nbytes
-            self._kept[key] = table.read(column, chunk)
+            self._kept[key] = table.read(column, chunk, self._read_pack)
             self._bytes += self._kept[key].nbytes
             self.chunks_read.add((table.folder, chunk))
         self._kept.move_to_end(key)
