@@ -2,10 +2,23 @@
 
 import json
 import math
+import os
+import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+HPCPERF = [sys.executable, "-m", "hpcperf"]
+#: A process inherits its parent's peak memory, so a small one stands between.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
+# Compiling hpcperf's source at every start would be timed too, and pip's installs have their bytecode.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def peak_megabytes():
@@ -29,6 +42,40 @@ def report(work, repeats):
 def run_child(script, *arguments):
     done = subprocess.run([sys.executable, script, *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True)
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def time_process(*command):
+    """A whole process: its seconds, its peak memory and what it printed."""
+    launcher = [sys.executable, "-c", _LAUNCHER, *map(str, command)]
+    printed, _, measured = (
+        subprocess.run(launcher, check=True, stdout=subprocess.PIPE, text=True).stdout[:-1].rpartition("\n")
+    )
+    return *map(float, measured.split()), printed
+
+
+def time_ingest(store, *arguments):
+    """The command, into a new store: its seconds and its peak memory."""
+    shutil.rmtree(store, ignore_errors=True)
+    os.sync()  # or its own fsync would wait for the inputs to reach the disk
+    return time_process(*HPCPERF, "ingest", store, *arguments)[:2]
+
+
+def ask(store, question):
+    """The command: its seconds, its peak memory, and the answer's last column by its first."""
+    seconds, megabytes, printed = time_process(*HPCPERF, "ask", store, question, "--json")
+    rows = [list(row.values()) for row in json.loads(printed)["rows"]]
+    return seconds, megabytes, {row[0]: row[-1] for row in rows}
+
+
+def disk_megabytes(path):
+    return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file()) / 1e6
+
+
+def print_rows(title, header, rows):
+    """A Markdown table whose first column is text."""
+    print(f"\n{title}\n\n| {' | '.join(header)} |\n|---|{'--:|' * (len(header) - 1)}")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
 
 
 def require_agreement(results, tolerance=1e-9):
