@@ -16,11 +16,7 @@ lint: .venv/.has-lint
 	$(BIN)/lint-imports
 
 benchmark: .venv/.has-benchmark
-	$(BIN)/python benchmarks/attribution_join.py
-	$(BIN)/python benchmarks/facility_month.py
-	$(BIN)/python benchmarks/zoom.py
-	$(BIN)/python benchmarks/fit_cost.py
-	$(BIN)/python benchmarks/many_drivers.py
+	$(BIN)/python benchmarks/run.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
