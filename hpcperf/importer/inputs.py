@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq", ".xlsx"}
 _DATA_SUFFIXES = _TABLE_SUFFIXES | {".cali", ".otf2", ".cubex", ".darshan"}
 #: Each of these is one of many, and a rank whose file came out empty or damaged must not go unnoticed.
 _OF_ONE_RANK = re.compile(r"profile(\.\d+){3}")
-_HASHED_BYTES = 32 << 20
+_HASHED_BYTES, _HASH_TASKS = 32 << 20, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,10 @@ def find_inputs(paths: Iterable[Any], options: Options, notes: list[str]) -> lis
     if not found:
         raise HpcperfError("Nothing to import. Give at least one file, directory or glob.")
     pieces = [_hash_tasks(source, entry) for source, entry in found]
-    digests = iter(run_all("hash", [task for tasks in pieces for task in tasks]))
+    every = [task for tasks in pieces for task in tasks]
+    together = len(every) // _HASH_TASKS + 1
+    batches = [partial(_digests, every[start : start + together]) for start in range(0, len(every), together)]
+    digests = chain.from_iterable(run_all("hash", batches))
     hashes = [hashlib.sha256(b"".join(islice(digests, len(tasks)))).hexdigest() for tasks in pieces]
     return [
         Input(
@@ -79,6 +82,8 @@ def _expand(given: str) -> list[Path]:
 def _identify(source: Source, forced: Format | None) -> tuple[Source, Format]:
     if source.path and not source.path.is_file():
         raise source.error("is a pipe or a device, and a source is read more than once. Save it to a file first.")
+    if source.path and re.search("[\\ud800-\\udfff]", source.name + str(source.path.resolve())):
+        raise source.error("its path is not UTF-8, and a store keeps its sources' paths as text. Rename it.")
     # Workers on other machines have other working directories.
     source = Source(source.name, source.path.absolute() if source.path else None, source.frame)
     found = recognise(source)
@@ -141,12 +146,18 @@ def _hash_tasks(source: Source, entry: Format) -> list[Callable[[], bytes]]:
     ]
 
 
+def _digests(tasks: list[Callable[[], bytes]]) -> list[bytes]:
+    return [task() for task in tasks]
+
+
 def _file_digest(path: Path, start: int) -> bytes:
     digest = hashlib.sha256()
     with path.open("rb") as file:
         file.seek(start)
         for _ in range(32):
-            digest.update(file.read(_HASHED_BYTES // 32))
+            if not (piece := file.read(_HASHED_BYTES // 32)):
+                break
+            digest.update(piece)
     return digest.digest()
 
 

@@ -1,10 +1,11 @@
 """Splits the lines of `perf script`, and folds each sample's frames into a tree."""
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from hpcperf.kernels.compiler import compiled, in_place
 from hpcperf.kernels.stacks import find_slot
-from hpcperf.model.shapes import Array
+from hpcperf.model.shapes import MISSING, Array
 
 BLANK, COMMENT, FRAME, SAMPLE, INDENTED, OTHER = range(6)
 #: The fields of a line. Each has a start and a stop, which are equal if the line lacks it.
@@ -16,6 +17,49 @@ LINE, LEAF, NODE, DEPTH = range(4)
 _SPACE, _TAB, _HASH, _DOT, _COLON, _OPEN, _CLOSE, _PLUS, _BAR, _X = b" \t#.:()+|x"
 #: perf pads a period to the first of these widths, and addresses and weights to the second.
 _PERIOD_WIDTH, _NUMBER_WIDTH = 10, 16
+_ONES, _NEWLINES, _MIXER = 0x0101010101010101, 0x0A0A0A0A0A0A0A0A, 0x2545F4914F6CDD1D
+
+
+@in_place
+def _has_zero(word: int) -> int:
+    """Not 0 if a byte of the word is; the lowest bit that is set is then in the first such byte."""
+    return (word - _ONES) & ~word & _ONES << 7
+
+
+@in_place
+def find_lines(words: Array, size: int, recent: Array, edges: Array, lines: Array, firsts: Array) -> tuple[int, int]:
+    """Find the lines in `size` bytes that end with one. `words[i]` is the eight bytes from byte i on.
+
+    Most lines are frames that recur, and need splitting only once. So each line gets in `lines` an index into
+    `firsts`, which has the first line like it; `recent` is a cache of those by their hash, all -1 at the start.
+    Gives the numbers of lines and of firsts. A line with a zero byte ends the search, and then the latter is -1.
+    """
+    count = distinct = start = edges[0] = 0
+    while start < size:
+        at, mixed, word = start, 0, words[np.uint64(start)]
+        while not _has_zero(word ^ _NEWLINES):
+            mixed, at = (mixed ^ word ^ (mixed >> 32)) * _MIXER, at + 8
+            word = words[np.uint64(at)]
+        tail = trailing_zeros(_has_zero(word ^ _NEWLINES)) >> 3
+        in_tail, stop = ~(-256 << 8 * tail), at + tail + 1
+        slot = ((mixed ^ (word & in_tail) ^ (mixed >> 32)) * _MIXER >> 40) & (len(recent) - 1)
+        known, difference = recent[slot], 1
+        if known >= 0 and edges[firsts[known] + 1] - edges[firsts[known]] == stop - start:
+            shift = edges[firsts[known]] - start
+            difference = (word ^ words[np.uint64(at + shift)]) & in_tail
+            for index in range(start, at, 8):
+                difference |= words[np.uint64(index)] ^ words[np.uint64(index + shift)]
+        if difference:
+            zeros = _has_zero(word) & in_tail
+            for index in range(start, at, 8):
+                zeros |= _has_zero(words[np.uint64(index)])
+            if zeros:
+                return count, -1
+            known = recent[slot] = distinct
+            firsts[distinct], distinct = count, distinct + 1
+        lines[count], edges[count + 1] = known, stop
+        count, start = count + 1, stop
+    return count, distinct
 
 
 @in_place
@@ -117,7 +161,7 @@ def _split_sample(data: Array, start: int, stop: int, fields: Array) -> bool:
         word = _skip_spaces(data, at, stop)
         at = _skip_word(data, word, stop)
         point = _skip_digits(data, word, at)
-        is_punctuated = word < point < at - 2 and data[point] == _DOT and data[at - 1] == _COLON
+        is_punctuated = word < point < at - 4 and data[point] == _DOT and data[at - 1] == _COLON
         if is_punctuated and _skip_digits(data, point + 1, at) == at - 1:
             _set(fields, TASK, start, word)
             _set(fields, TIME, word, at - 1)
@@ -137,13 +181,11 @@ def _split_sample(data: Array, start: int, stop: int, fields: Array) -> bool:
     return True
 
 
-@compiled
-def split_lines(data: Array, edges: Array) -> tuple[Array, Array]:
-    """Each line's kind, and by line and field the start, the stop, and for a symbol which number it follows."""
-    kinds = np.empty(len(edges) - 1, np.int8)
-    fields = np.zeros((len(kinds), 3, FIELDS), np.int32)
-    for line in range(len(kinds)):
-        start, stop = int(edges[line]), int(edges[line + 1])
+@in_place
+def split_lines(data: Array, edges: Array, chosen: Array, kinds: Array, fields: Array) -> None:
+    """Some lines' kinds; and by line and field the start, the stop, and for a symbol which number it follows."""
+    for line in range(len(chosen)):
+        start, stop = int(edges[chosen[line]]), int(edges[chosen[line] + 1])
         while stop > start and data[stop - 1] <= _SPACE:
             stop -= 1
         word = _skip_spaces(data, start, stop)
@@ -158,7 +200,32 @@ def split_lines(data: Array, edges: Array) -> tuple[Array, Array]:
         else:
             kinds[line] = INDENTED if word > start else OTHER
             _set(fields[line], TASK, start, stop)
-    return kinds, fields
+
+
+@compiled
+def spans_of(fields: Array, lines: Array, field: int) -> tuple[Array, Array]:
+    starts, stops = np.empty(len(lines), np.int64), np.empty(len(lines), np.int64)
+    for row in range(len(lines)):
+        starts[row], stops[row] = fields[lines[row], 0, field], fields[lines[row], 1, field]
+    return starts, stops
+
+
+@compiled
+def numbers_of(data: Array, fields: Array, lines: Array, field: int, decimals: int) -> Array:
+    """A field of digits, perhaps with a point, times 10^decimals. MISSING if it is empty, too long or anything else."""
+    numbers = np.full(len(lines), MISSING)
+    for row in range(len(lines)):
+        start, stop = fields[lines[row], 0, field], fields[lines[row], 1, field]
+        whole = fraction = 0
+        at, is_valid = start, start < stop
+        while at < stop and data[at] != _DOT:
+            is_valid &= 48 <= data[at] <= 57 and at - start < 18
+            whole, at = 10 * whole + np.int64(data[at]) - 48, at + 1  # type: ignore[assignment]
+        for digit in range(at + 1, at + 1 + decimals):
+            fraction = 10 * fraction + (np.int64(data[digit]) - 48 if digit < stop else 0)  # type: ignore[assignment]
+        if is_valid and (not decimals or whole < 2**62 // 10**decimals):
+            numbers[row] = whole * 10**decimals + fraction
+    return numbers
 
 
 @in_place
@@ -168,7 +235,8 @@ def fold(
     """Fill a row of `samples` for each sample, and give their number and the tree's new size.
 
     `lines` are indexes into `kinds` and `symbols`. Frames come innermost first, so the lines are read backwards, and
-    the rows are too. A sample with no frames has its own symbol, unless that is -1. `tree` needs a free row a line.
+    the rows are too. A sample with no frames has its own symbol, unless that is -1. If `tree` gets full, the
+    number is -1.
     """
     count, node, depth, leaf = 0, 0, 0, -1
     for position in range(len(lines) - 1, -1, -1):
@@ -177,6 +245,8 @@ def fold(
         if kind == FRAME or (kind == SAMPLE and not depth and symbols[line] >= 0):
             slot = find_slot(tree, slots, node, symbols[line])
             if not slots[slot]:
+                if nodes == len(tree):
+                    return -1, nodes
                 slots[slot], tree[nodes, 0], tree[nodes, 1] = nodes, node, symbols[line]
                 nodes += 1
             node, depth, leaf = slots[slot], depth + 1, line

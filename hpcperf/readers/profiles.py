@@ -63,6 +63,6 @@ class Totals:
         return {self._part.value_column(self._shape, metric): np.asarray(values)}
 
     def add(self, location: int | Array, contexts: Iterable[int] | Array, columns: Columns) -> None:
-        context = np.array(contexts, np.int32)
+        context = np.asarray(contexts, np.int32)
         self._part.is_trace = True
         self._part.add(self._shape, location, {"time": np.zeros(len(context), np.int64), "context": context} | columns)

@@ -145,10 +145,12 @@ def _is_row_number(table: Table, column: int) -> bool:
         return False
     if re.fullmatch(r"(Unnamed: 0)?", name):
         return column == 0 or len(set(sample)) == len(sample)
+    if key_of(name) not in ("index", "row"):
+        return False
     # One reading of each of a node's GPUs also has an index that never repeats.
     of_gpus = any(re.search(r"(?i)\.(gpu|draw|used|sm)\b", other) for other in table.names) and len(sample) <= 16
     several_times = table.time_column is not None and len(set(table.sample(table.time_column))) > 1
-    return key_of(name) in ("index", "row") and len(set(sample)) == len(sample) and several_times and not of_gpus
+    return len(set(sample)) == len(sample) and several_times and not of_gpus
 
 
 def _sort_the_rest(part: Part, table: Table, roles: Roles, free: list[int]) -> None:

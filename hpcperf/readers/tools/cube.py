@@ -108,10 +108,12 @@ class _Profile:
         dtype = np.int64 if kind == Kind.EXCLUSIVE and stored.values.dtype.kind in "iu" else np.float64
         values = np.zeros((len(self._contexts), len(self._locations)), dtype)
         rows = [self._position[node] for node in stored.cnode_indices]
-        values[rows] = stored.values.astype(dtype).reshape(len(rows), len(self._locations))
+        values[rows] = (stored.values if kind == Kind.EXCLUSIVE else stored.values.astype(dtype)).reshape(
+            len(rows), len(self._locations)
+        )
         if metric.metric_type == "INCLUSIVE" and kind == Kind.EXCLUSIVE:
             values = self._exclusive(values, metric.name)
-        values, unit = values.ravel(), _UNITS.get(metric.units or "", metric.units)
+        values, unit = values.T.ravel(), _UNITS.get(metric.units or "", metric.units)
         if metric.name == "time":
             self._columns |= self._totals.duration(values, "s")
         else:
@@ -122,11 +124,12 @@ class _Profile:
             self._is_used |= values != 0
 
     def _exclusive(self, inclusive: Array, name: str) -> Array:
-        exclusive = inclusive.copy()
+        is_count, exclusive = inclusive.dtype.kind == "i" and inclusive.min() >= 0, inclusive
+        # Parents come first, so each row is taken from its parent's before its own children's are taken from it.
         for row, parent in enumerate(self._parents):
             if parent >= 0:
-                exclusive[parent] -= inclusive[row]
-        if inclusive.dtype.kind == "i" and inclusive.min() >= 0:
+                exclusive[parent] -= exclusive[row]
+        if is_count:
             text = f"{name} of some call paths is less than that of their children together; they have 0 of their own"
             self._part.note("repaired", text, np.sum(exclusive < 0), metric=name)
             return np.maximum(exclusive, 0)
@@ -138,9 +141,10 @@ class _Profile:
             values = self._columns[name]
             is_unset = (np.abs(values) > 1e300) | (self._columns.get("calls", 1) == 0)
             self._columns[name] = np.where(is_unset, np.nan, values)
-        used = np.flatnonzero(self._is_used)
-        path, location = np.divmod(used, max(len(self._locations), 1))
-        self._totals.add(self._locations[location], np.array(self._contexts)[path], take(self._columns, used))
+        used = slice(None) if self._is_used.all() else self._is_used
+        locations = np.repeat(self._locations, len(self._contexts))
+        contexts = np.tile(np.array(self._contexts, np.int32), len(self._locations))
+        self._totals.add(locations[used], contexts[used], take(self._columns, used))
 
 
 def _parse(root: ElementTree.Element) -> Any:

@@ -19,9 +19,10 @@ MEMORY_SAMPLES = re.compile(
     rb"[^\n]{0,600}\b(data_?source|data_src|xidx|hit_type)\b"
 )
 
-_SAMPLE = rb"[^\n#][^\n]{0,63}? +-?\d+(/-?\d+)? +(\[-?\d+\] +)?([\d-]{10} [\d:.]+ +)?\d+\.\d{3,9}: "
-_FRAME = rb"[ \t]+[0-9a-f]+ [^\n]* \([^\n]+\)\r?\n"
+_SAMPLE = rb"[^\n#][^\n]{0,63}? +-?\d+(/-?\d+)? +(\[-?\d+\] +)?([A-Za-z]+ +)?([\d-]{10} [\d:.]+ +)?\d+\.\d{3,9}: "
+_FRAME = rb"(?:\t *| {4,})(?=[a-f]*\d)[0-9a-f]+ [^\n]* \([^\n]+\)\r?\n"
 PERF_SCRIPT = re.compile(
+    rb"\A# =+\s+# captured on|"
     rb"\A(?:(?:#[^\n]*|[ \r]*)\n)*+(?:%s[ \d]*[\w/][^\s]*: ?|[^\n]+\n(?:%s|\t +[0-9a-f]+ [^\n]+\n\t))"
     % (_SAMPLE, _FRAME)
 )

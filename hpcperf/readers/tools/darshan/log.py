@@ -65,6 +65,8 @@ class Log:
     def __init__(self, source: Source, backend: Any, handle: Any) -> None:
         self._source, self._backend, self._handle = source, backend, handle
         self.job: dict[str, Any] = backend.log_get_job(handle)
+        if not 0 < self.job["start_time_sec"] <= self.job["end_time_sec"] + 86_400 < 2**32:
+            raise source.error("its description of the job is damaged. Copy it again.", "header")
         self.command: str = backend.log_get_exe(handle).strip()
         self.modules: dict[str, dict[str, Any]] = backend.log_get_modules(handle)
         self.names: dict[int, str] = backend.log_get_name_records(handle)

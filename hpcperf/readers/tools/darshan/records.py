@@ -59,8 +59,10 @@ class _Job:
         }
         part.metadata |= {"job_start": format_stamp(start), "job_end": format_stamp(end)}
         self._lowest = {"POSIX", "STDIO", "DFS"} | (set() if {"POSIX", "DFS"} & set(log.modules) else {"MPI-IO"})
-        if upper := [module for module in log.modules if module in _COUNTED and module not in self._lowest]:
-            text = f"{', '.join(upper)} saw the same I/O as the layers below, and counts only where `module` is named"
+        present = {_TRACED.get(module, module) for module in log.modules}
+        self._upper = [module for module in _COUNTED if module in present - self._lowest]
+        if self._upper:
+            text = f"{', '.join(self._upper)} saw the same I/O as lower layers, and counts only where `module` is named"
             part.note("assumed", text)
 
     def _location(self, rank: int, lane: int = 0) -> int:
@@ -107,7 +109,7 @@ class _Job:
             totals.add(locations, [context] * len(ids), columns)
 
     def _ways(self, module: str) -> list[str]:
-        if self._lowest >= set(self._log.modules) & set(_COUNTED):
+        if not self._upper:
             return [""]
         return ["", "module"] if module in self._lowest else ["module"]
 

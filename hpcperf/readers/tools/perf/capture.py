@@ -1,5 +1,6 @@
 """What holds for a whole file of `perf script`: its header, and the pieces that tasks can read apart."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,10 +13,13 @@ from hpcperf.readers.source import Source
 
 #: The longest sample, with its frames.
 LONGEST_SAMPLE = 16 << 20
-_PIECE_BATCHES = 16
+_SPARE = 8
+#: A piece has about this many batches at least and at most. Each has a tree of its own, so they should be few.
+_FEWEST_BATCHES, _MOST_BATCHES = 2, 32
 #: Where a sample starts: after an empty line, or at a line that has a stamp and is no frame.
-_STAMPED = re.compile(rb"^(?![\t#])[^\n]{0,200}? \d+\.\d+:\s", re.MULTILINE)
+_STAMPED = re.compile(rb"^(?![\t#])[^\n]{0,200}? \d+\.\d{3,}:\s", re.MULTILINE)
 _AFTER_BLANK = re.compile(rb"\n\r?\n")
+_PREAMBLE = re.compile(rb"(\xef\xbb\xbf)?(# =+\s+# captured on.*?\n# =+\r?\n)?", re.DOTALL)
 _METADATA = {"cmdline": "command_line", "perf version": "perf_version", "cpudesc": "processor", "os release": "kernel"}
 
 
@@ -29,6 +33,8 @@ class Capture:
     has_stacks: bool
     #: The event whose periods are the time. Another clock would count it again.
     clock_event: str
+    #: Where the samples start. The header's command line can hold line breaks.
+    start: int
 
     @classmethod
     def of(cls, source: Source) -> "Capture":
@@ -41,9 +47,17 @@ class Capture:
         metadata = {key: header[name].strip() for name, key in _METADATA.items() if name in header}
         has_stacks = bool(re.search(rb"\n[ \t]+[0-9a-f]+ [^\n]*\n\r?\n", head))
         clock = "task-clock" if b"task-clock" in head and b"cpu-clock" not in head else "cpu-clock"
+        preamble = _PREAMBLE.match(head)
+        start = preamble.end() if preamble else 0
         node = header.get("hostname", "").strip()
         return cls(
-            node, metadata, origin if 0 < origin < LATEST // 2 else 0, bool(_STAMPED.search(head)), has_stacks, clock
+            node,
+            metadata,
+            origin if 0 < origin < LATEST // 2 else 0,
+            bool(_STAMPED.search(head)),
+            has_stacks,
+            clock,
+            start,
         )
 
     def first_start(self, data: bytes | bytearray, at: int, stop: int) -> int:
@@ -55,10 +69,12 @@ class Capture:
     def pieces(self, source: Source) -> list[tuple[int, int | None]]:
         """Ranges of bytes that start with a sample. A compressed file is one piece."""
         assert source.path is not None
-        starts, step = [0], _PIECE_BATCHES * setting("batch-bytes")
+        starts, size, batch = [self.start], source.path.stat().st_size, setting("batch-bytes")
+        count = 2 * math.ceil(size / (2 * _MOST_BATCHES * batch))  # an even number, for an even number of cores
+        step = max(math.ceil(size / max(count, 1)), _FEWEST_BATCHES * batch)
         if not source.is_compressed():
             with source.open() as stream:
-                for offset in range(step, source.path.stat().st_size - step // 2, step):
+                for offset in range(step, size - step // 2, step):
                     stream.seek(offset)
                     window = stream.read(1 << 16)
                     if (found := self.first_start(window, 0, len(window))) >= 0 and offset + found > starts[-1]:
@@ -67,32 +83,33 @@ class Capture:
 
     def blocks(
         self, source: Source, stream: BinaryIO, start: int, stop: int | None
-    ) -> Iterator[tuple[int, memoryview]]:
-        """Whole samples, each block with its offset in the file. A block is valid until the next is asked for."""
+    ) -> Iterator[tuple[int, memoryview, int]]:
+        """Whole samples: their offset in the file, their bytes with eight to spare, and their size.
+
+        A block is valid until the next is asked for.
+        """
         stream.seek(start)
-        start += 3 if not start and stream.read(3) == b"\xef\xbb\xbf" else 0
-        stream.seek(start)
-        buffer, held = bytearray(setting("batch-bytes")), 0
+        buffer, held = bytearray(setting("batch-bytes") + 2 * _SPARE), 0
         while True:
-            room = len(buffer) if stop is None else min(len(buffer), stop - start)
+            room = len(buffer) - _SPARE if stop is None else min(len(buffer) - _SPARE, stop - start)
             read = stream.readinto(memoryview(buffer)[held:room])  # type: ignore[attr-defined]
             if not read:
                 break
             held += read
             if (end := self._late_start(buffer, held)) > 0:
-                yield start, memoryview(buffer)[:end]
+                yield start, memoryview(buffer), end
                 buffer[: held - end] = buffer[end:held]
                 start, held = start + end, held - end
             elif held > LONGEST_SAMPLE:
                 raise source.error(
                     f"a sample is longer than the limit of {LONGEST_SAMPLE >> 20} MiB.", f"byte {start:,}"
                 )
-            elif held == len(buffer):
+            elif held == len(buffer) - _SPARE:
                 buffer = buffer + bytes(len(buffer))
         last = bytes(buffer[:held])
         if last.strip() and not last.endswith((b"\n", b")")):
             raise source.error("the file is cut off inside a line. Run perf script again.", f"byte {start + held:,}")
-        yield start, memoryview(last + b"\n")
+        yield start, memoryview(last + b"\n" * (1 + _SPARE)), len(last) + 1
 
     def _late_start(self, buffer: bytearray, held: int) -> int:
         reach = 1 << 12

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from hpcperf.kernels import perf_lines as scan
+from hpcperf.kernels.compiler import read_only
 from hpcperf.kernels.stacks import MAX_DEPTH, NESTS_TOO_DEEP, index_tree
-from hpcperf.kernels.text import distinct_fields, parse_hexadecimal, parse_scaled
-from hpcperf.model.contexts import ROOT, Frame
+from hpcperf.kernels.text import distinct_fields, parse_hexadecimal
+from hpcperf.model.contexts import Frame
 from hpcperf.model.metrics import Kind
 from hpcperf.model.shapes import MISSING, Array, Columns, Location, take
 from hpcperf.model.times import EARLIEST_UNIX_TIME, Clock
@@ -38,35 +38,37 @@ def plan(source: Source) -> list[ReadTask]:
 
 def _read(capture: Capture, start: int, stop: int | None, part: Part) -> None:
     part.is_trace, part.metadata = True, dict(capture.metadata)
-    samples = _Samples(part, capture)
+    samples, room = _Samples(part, capture), np.empty((3, 0), np.int32)
     with part.source.open() as stream:
-        for offset, data in capture.blocks(part.source, stream, start, stop):
-            samples.add(_Block(offset, data))
+        for offset, padded, size in capture.blocks(part.source, stream, start, stop):
+            if room.shape[1] <= size:
+                room = np.empty((3, 2 * size), np.int32)  # for the most lines that there could be; little is touched
+            samples.add(Block(part.source, offset, padded, size, room))
     samples.finish()
 
 
-class _Block:
-    """Most lines are frames that recur, so only the distinct lines are split."""
+class Block:
+    """`lines` has an index for each line into `kinds` and `fields`, which describe the distinct ones."""
 
-    def __init__(self, offset: int, data: memoryview) -> None:
-        self.offset = offset
-        self.edges = np.append(0, np.flatnonzero(np.frombuffer(data, np.uint8) == 10) + 1).astype(np.int32)
-        texts = pa.Array.from_buffers(pa.binary(), len(self.edges) - 1, [None, *map(pa.py_buffer, (self.edges, data))])
-        encoded = texts.dictionary_encode()
-        _, edges, letters = encoded.dictionary.buffers()
-        self.data, self.lines = np.frombuffer(letters, np.uint8), encoded.indices.to_numpy()
-        self.kinds, self.fields = scan.split_lines(
-            self.data, np.frombuffer(edges, np.int32, len(encoded.dictionary) + 1)
-        )
+    def __init__(self, source: Source, offset: int, padded: memoryview, size: int, room: Array) -> None:
+        self.offset, self.data = offset, read_only(np.frombuffer(padded, np.uint8))
+        words = read_only(np.ndarray((size,), "<i8", self.data, strides=(1,)))
+        self.edges, lines, firsts = room
+        count, distinct = scan.find_lines(words, size, np.full(1 << 16, -1, np.int32), self.edges, lines, firsts)
+        if distinct < 0:
+            raise source.error("the text holds zero bytes, so it is damaged.", self.place(count))
+        self.lines, self.kinds = lines[:count], np.empty(distinct, np.int8)
+        self.fields = np.zeros((distinct, 3, scan.FIELDS), np.int32)
+        scan.split_lines(self.data, self.edges, firsts[:distinct], self.kinds, self.fields)
 
     def spans(self, lines: Array, field: int) -> tuple[Array, Array]:
-        return self.fields[lines, 0, field].astype(np.int64), self.fields[lines, 1, field].astype(np.int64)
+        return scan.spans_of(self.fields, lines, field)
 
     def texts(self, lines: Array, field: int) -> tuple[Array, list[bytes]]:
         return distinct_fields(self.data, *self.spans(lines, field))[:2]
 
     def numbers(self, lines: Array, field: int, decimals: int = 0) -> Array:
-        return parse_scaled(self.data, *self.spans(lines, field), decimals)[0]
+        return scan.numbers_of(self.data, self.fields, lines, field, decimals)
 
     def place(self, position: int) -> str:
         return f"byte {self.offset + int(self.edges[position]):,}"
@@ -77,15 +79,14 @@ def _text(raw: bytes) -> str:
 
 
 class _Stacks:
-    """The tree that the kernel grows, kept in step with the part's."""
+    """The tree that the kernel grows. Its nodes become the part's contexts, under the same numbers."""
 
     def __init__(self, part: Part) -> None:
         self._part = part
         self._symbols: dict[bytes, int] = {}
         self._frames: list[Frame] = []
-        self._tree, self._nodes = np.zeros((1, 2), np.int64), 1
+        self._tree, self._nodes = np.zeros((1 << 12, 2), np.int64), 1
         self._slots = index_tree(self._tree, 1)
-        self._contexts = np.array([ROOT], np.int32)
 
     def _symbol(self, raw: bytes) -> int:
         if raw not in self._symbols:
@@ -93,27 +94,31 @@ class _Stacks:
             self._frames.append(self._part.region(_text(raw) or "[unknown]"))
         return self._symbols[raw]
 
-    def fold(self, block: _Block, has_symbol: Array) -> tuple[Array, Array]:
+    def fold(self, block: Block, has_symbol: Array) -> tuple[Array, Array]:
         """The block's samples as the kernel's rows, in order, and their contexts."""
         named = np.flatnonzero(has_symbol)
         codes, texts = block.texts(named, scan.SYMBOL)
         symbols = np.full(len(block.kinds), -1)
         known = self._symbols
         symbols[named] = np.array([known[raw] if raw in known else self._symbol(raw) for raw in texts], np.int64)[codes]
-        if (needed := self._nodes + len(block.lines)) > len(self._tree):
-            self._tree = np.resize(self._tree, (1 << needed.bit_length(), 2))
-            self._slots = index_tree(self._tree, self._nodes)
         rows = np.empty((len(block.lines), 4), np.int64)
-        count, self._nodes = scan.fold(block.lines, block.kinds, symbols, self._tree, self._slots, self._nodes, rows)
+        while True:
+            count, self._nodes = scan.fold(
+                block.lines, block.kinds, symbols, self._tree, self._slots, self._nodes, rows
+            )
+            if count >= 0:
+                break
+            self._tree = np.concatenate([self._tree, self._tree])
+            self._slots = index_tree(self._tree, self._nodes)
         rows = rows[:count][::-1]
         if (too_deep := rows[:, scan.DEPTH] > MAX_DEPTH).any():
             raise self._part.source.error(NESTS_TOO_DEEP, block.place(rows[too_deep][0, scan.LINE]))
-        if len(self._contexts) < self._nodes:
-            contexts, child = self._contexts.tolist(), self._part.tree.child
-            for parent, symbol in self._tree[len(contexts) : self._nodes].tolist():
-                contexts.append(child(contexts[parent], self._frames[symbol]))
-            self._contexts = np.array(contexts, np.int32)
-        return rows, self._contexts[rows[:, scan.NODE]]
+        return rows, rows[:, scan.NODE].astype(np.int32)
+
+    def finish(self) -> None:
+        parents, symbols = self._tree[1 : self._nodes].T.tolist()
+        self._part.tree.parents += parents
+        self._part.tree.frames += map(self._frames.__getitem__, symbols)
 
 
 class _Samples:
@@ -125,7 +130,7 @@ class _Samples:
         self._events: dict[str, None] = {}
         self._good, self._bad, self._first_bad, self._earliest = 0, 0, "", MISSING
 
-    def add(self, block: _Block) -> None:
+    def add(self, block: Block) -> None:
         if not self._capture.has_stamps:
             block.kinds[block.kinds == scan.OTHER] = scan.SAMPLE
         self._count_bad_lines(block)
@@ -133,7 +138,7 @@ class _Samples:
         follows = block.fields[:, 2, scan.SYMBOL]
         is_located = (block.kinds == scan.SAMPLE) & (follows > int(self._capture.has_stacks))
         rows, contexts = self._stacks.fold(block, (block.kinds == scan.FRAME) | is_located)
-        lines = block.lines[rows[:, scan.LINE]]
+        lines = block.lines[rows[:, scan.LINE]].astype(np.int64)
         if not len(lines):
             return
         time = (
@@ -166,12 +171,10 @@ class _Samples:
         rows_kept = slice(None) if kept.all() else kept
         self._part.add("samples", np.array(locations, np.int32)[codes][rows_kept], take(columns, rows_kept))
 
-    def _count_bad_lines(self, block: _Block) -> None:
+    def _count_bad_lines(self, block: Block) -> None:
         if (block.kinds == scan.OTHER).any():
             bad = np.flatnonzero(block.kinds[block.lines] == scan.OTHER)
             self._bad, self._first_bad = self._bad + len(bad), self._first_bad or block.place(bad[0])
-        if not block.data.all():
-            raise self._part.source.error("the text holds zero bytes, so it is damaged.", f"after {block.place(0)}")
 
     def _task(self, raw: bytes) -> tuple[int, int, str, str]:
         """The location, CPU and command that a line starts with; and the event, in a line that has no stamp."""
@@ -190,7 +193,7 @@ class _Samples:
             self._tasks[raw] = self._locations[key], cpu if cpu >= 0 else MISSING, task["command"], event
         return self._tasks[raw]
 
-    def _periods(self, block: _Block, lines: Array, codes: Array, events: list[str | None]) -> Columns:
+    def _periods(self, block: Block, lines: Array, codes: Array, events: list[str | None]) -> Columns:
         """Each event's periods are a metric of its name, and those of the clock are time."""
         columns = self._part.label_column("samples", "event", [event or None for event in events], codes)
         self._events |= dict.fromkeys(filter(None, events))
@@ -213,7 +216,7 @@ class _Samples:
                 columns |= self._totals.plain("duration", np.maximum(own, earlier), "ns")
         return columns
 
-    def _data(self, block: _Block, lines: Array, is_instruction: Array) -> Columns:
+    def _data(self, block: Block, lines: Array, is_instruction: Array) -> Columns:
         """What `perf record -d` and `perf mem` add: the address, the level that served it, and the latency."""
         columns = self._label(block, lines, scan.SOURCE, "level", _level)
         starts, stops = block.spans(lines, scan.ADDRESS)
@@ -228,7 +231,7 @@ class _Samples:
 
     def _label(
         self,
-        block: _Block,
+        block: Block,
         lines: Array,
         field: int,
         name: str,
@@ -241,6 +244,7 @@ class _Samples:
 
     def finish(self) -> None:
         part = self._part
+        self._stacks.finish()
         if self._bad > self._good:
             cause = f"{self._bad:,} lines are no sample or frame. Check that the file is the output of perf script."
             raise part.source.error(cause, self._first_bad)

@@ -20,6 +20,8 @@ from hpcperf.readers.telemetry.lines import Faults, Lines, read_lines
 from hpcperf.readers.tools.start_times import start_at
 
 _STAMP = r"^\s*\d+[.,]\d{6,9}"
+#: A further metric of the event above has a line of its own, with no count.
+_FURTHER_METRIC = rf"{_STAMP}[^\w<]*((CPU|[SN])[\w-]+[^\w<]+(\d+)?)?( +#|[^\w ]{{4}})"
 _PLACE = r"(?:(?P<cpu>CPU\d+)|(?P<group>S\d+(?:-[A-Z]+\d+)*|N\d+){s}\d+|(?P<task>\S.*?-\d+))"
 _TABLE_ROW = (
     rf"^\s*(?P<time>\d+[.,]\d+) +(?:{_PLACE.format(s=' +')} +)?"
@@ -69,19 +71,17 @@ class _Log:
         is_json = matches(lines.texts, r'^\s*\{.*"interval"')
         texts = pc.if_else(is_json, lines.texts, pc.replace_substring(lines.texts, '"', ""))
         is_stamped = matches(texts, _STAMP) & ~matches(texts, r" seconds (time elapsed|user|sys)")
-        # A further metric of the event above has a line of its own, with no count.
-        is_metric = matches(texts, rf"{_STAMP}[^\w<]*((CPU|[SN])[\w-]+[^\w<]+(\d+)?)?( +#|[^\w ]{{4}})")
-        is_row = np.where(
-            is_json, matches(texts, '"counter-value"') | ~matches(texts, r"\}\s*$"), is_stamped & ~is_metric
-        )
+        is_row = np.where(is_json, matches(texts, '"counter-value"') | ~matches(texts, r"\}\s*$"), is_stamped)
         is_other = ~is_json & ~is_stamped & ~matches(texts, r"^\W*#")
         self._part.note("skipped", "Lines that are of no interval, such as a summary, were left out", is_other.sum())
         if is_row.any():
             lines = Lines(texts, lines.numbers).where(is_row)
             good, fields = _json_fields(lines.texts) if is_json.any() else extract(lines.texts, self._pattern(lines))
-            lines = self.faults.keep(lines, good, "it is no count of an event")
+            self.faults.drop(
+                lines.numbers[~good & ~matches(lines.texts, _FURTHER_METRIC)], "it is no count of an event"
+            )
             if good.any():
-                self._add_counts({name: cells.filter(good) for name, cells in fields.items()}, lines.numbers)
+                self._add_counts({name: cells.filter(good) for name, cells in fields.items()}, lines.numbers[good])
 
     def _start(self, stamp: str) -> None:
         if not self._part.origin:

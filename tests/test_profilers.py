@@ -1,0 +1,218 @@
+"""What other real files of the profilers have, which the shared ones do not."""
+
+import gzip
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pytest import approx
+from tool_writers import tau_profile, write_cube, write_darshan, write_nsight
+
+import hpcperf
+from hpcperf import HpcperfError
+
+TIMES = "SELECT sum(calls), sum(duration), inclusive(duration) GROUP BY "
+
+
+def table(store, question):
+    return [tuple(row.values()) for row in store.ask(question).rows()]
+
+
+def rows(*expected):
+    return [approx(row) for row in expected]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_cube_with_threads_tasks_and_derived_metrics(ingest, tmp_path, seed):
+    pytest.importorskip("pycubexr")
+    rng, parents, open_nodes = np.random.default_rng(seed), [], []
+    for node in range(30):
+        del open_nodes[rng.integers(node % 13 > 0, len(open_nodes) + 1) :]
+        parents.append(open_nodes[-1] if open_nodes else -1)
+        open_nodes.append(node)
+    visits = rng.integers(0, 3, (30, 6))
+    seconds, names = rng.random((30, 6)) * visits, [f"f{node}" for node in range(30)]
+    derived = '<metric id="2" type="POSTDERIVED"><uniq_name>mean</uniq_name><dtype>DOUBLE</dtype></metric>'
+    path = write_cube(tmp_path / "profile.cubex", names, parents, seconds, visits, 2, derived)
+    if seed:
+        path.write_bytes(gzip.compress(path.read_bytes()))
+    found = table(ingest(path), "SELECT sum(calls), sum(duration) GROUP BY region, rank, thread HAVING sum(calls) > 0")
+    assert found == [
+        approx((names[n], at // 2, at % 2, visits[n, at], seconds[n, at])) for n, at in np.argwhere(visits)
+    ]
+
+
+FLAT = [("main", 1, 1e6, 10e6), ("solve ", 2, 3e6, 8e6), ("dot", 6, 6e6, 6e6)]
+FLAT_TIMES = [("dot", 6, 6, 6), ("main", 1, 1, 10), ("solve", 2, 3, 8)]
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        [],
+        [("main => solve ", 2, 3e6, 8e6), ("solve  => dot", 5, 5e6, 5e6), ("main => dot", 1, 1e6, 1e6)],
+        [("main => solve ", 2, 3e6, 8e6), ("main => solve  => dot", 5, 5e6, 5e6), ("main => dot", 1, 1e6, 1e6)],
+        [
+            ("[CONTEXT] dot", 9, 0, 5e6),
+            ("[SAMPLE] fma", 9, 5e6, 5e6),
+            ("dot => [CONTEXT] dot => [SAMPLE] fma", 9, 5e6, 5e6),
+        ],
+    ],
+    ids=["flat", "depth 2", "whole paths", "samples"],
+)
+def test_tau_counts_each_second_once(ingest, write, more):
+    store = ingest(write("profile.3.0.1", tau_profile(FLAT + more)))
+    assert table(store, TIMES + "region") == rows(*FLAT_TIMES)
+    assert table(store, "SELECT sum(duration), inclusive(duration) GROUP BY rank, thread") == rows((3, 1, 10, 10))
+    assert table(store, "how much time was spent in solve") == rows((8,))
+
+
+def test_tau_with_several_metrics_has_its_calls_once(ingest, tmp_path):
+    for metric in ("PAPI_TOT_CYC", "TIME", "CPU_TIME"):
+        (tmp_path / "run" / f"MULTI__{metric}").mkdir(parents=True)
+        (tmp_path / "run" / f"MULTI__{metric}" / "profile.0.0.0").write_text(tau_profile(FLAT, metric))
+    store = ingest(tmp_path / "run")
+    assert table(store, TIMES + "region") == rows(*FLAT_TIMES)
+    assert table(store, "SELECT sum(cycles), inclusive(cycles), sum(CPU_TIME) WHERE region = 'solve'") == rows(
+        (3e6, 8e6, 3)
+    )
+
+
+EXPERIMENT = """<?xml version="1.0"?>
+<HPCToolkitExperiment version="2.2"><SecCallPathProfile i="0" n="app"><SecHeader>
+<MetricTable><Metric i="2" n="CPUTIME (usec):Sum (I)" v="derived-incr"/><Metric i="3" n="CPUTIME (usec):Sum (E)"/>
+<Metric i="4" n="CPUTIME (usec):Mean (I)" v="derived-incr"/></MetricTable>
+<MetricDBTable><MetricDB i="0" n="CPUTIME (usec) (I)"/><MetricDB i="1" n="CPUTIME (usec) (E)"/></MetricDBTable>
+<ProcedureTable><Procedure i="1" n="main"/><Procedure i="2" n="dot"/><Procedure i="3" n=""/></ProcedureTable>
+</SecHeader>
+<SecCallPathProfileData><PF i="2" n="1"><M n="2" v="9e6"/><M n="4" v="3"/><L i="3"><M n="2" v="6e6"/><C i="4">
+<PF i="5" n="2"><M n="2" v="6e6"/><S i="6"/></PF></C></L></PF></SecCallPathProfileData>
+</SecCallPathProfile></HPCToolkitExperiment>"""
+
+
+def test_hpctoolkit_before_2022(ingest, write, tmp_path):
+    question = "SELECT sum(duration), inclusive(duration) GROUP BY path"
+    path = write("experiment.xml", EXPERIMENT)
+    assert table(ingest(path), question) == rows(("main", 3, 9), ("main/dot", 6, 6))
+    for rank in (0, 1):
+        values = np.array([[3, 0], [3, 1], [2, 0], [2, 0], [2, 2], [2, 2]]) * 1e6 * (rank + 1)
+        header = b"HPCPROF-metricdb__00.10b" + struct.pack(">ii", 6, 2)
+        (tmp_path / f"1.app-00000{rank}-000-a8c00270-16044{rank}-0.metric-db").write_bytes(
+            header + values.astype(">f8").tobytes()
+        )
+    store = ingest(path)
+    assert table(store, question) == rows(("main", 3, 9), ("main/dot", 6, 6))
+    assert table(store, "SELECT sum(duration) GROUP BY rank") == rows((0, 3), (1, 6))
+
+
+def test_nsight_of_a_later_version(ingest, tmp_path):
+    process = 1 << 48 | 500 << 24
+    main, worker = process | 500, process | 20
+    path = write_nsight(
+        tmp_path / "report.sqlite",
+        StringIds=["id value", (1, "MPI_Waitall"), (2, "cudaLaunchKernel_v7000"), (3, "gemm"), (4, "solve")],
+        META_DATA_EXPORT=["name value", ("EXPORT_SCHEMA_VERSION", "3.20.2")],
+        MPI_RANKS=["globalTid rank", (main, 5)],
+        NVTX_EVENTS=[
+            "start end eventType text textId globalTid",
+            (5, 9, 59, "load", None, worker), (0, 100, 59, "step 3", None, main), (10, 50, 59, None, 4, main),
+            (20, None, 34, "mark", None, main), (110, None, 59, "cut", None, main),
+        ],
+        MPI_START_WAIT_EVENTS=["start end globalTid textId request", (120, 150, main, 1, 1), (120, 150, main, 1, 2)],
+        CUPTI_ACTIVITY_KIND_RUNTIME=["start end globalTid correlationId nameId", (20, 25, main, 9, 2)],
+        CUPTI_ACTIVITY_KIND_KERNEL=[
+            "start end deviceId streamId correlationId globalPid shortName", (200, 260, 1, 7, 9, process, 3)
+        ],
+    )  # fmt: skip
+    store = ingest(path, phase="solve")
+    assert table(store, "SELECT sum(duration) WHERE device = 1 GROUP BY rank, phase, iteration") == rows(
+        (5, "solve", 3, 60e-9)
+    )
+    assert table(store, "SELECT sum(calls), sum(duration) WHERE path LIKE 'cut%' GROUP BY path") == [
+        ("cut", 1, 10e-9),
+        ("cut/MPI_Waitall", 1, 30e-9),
+    ]
+    assert store._catalog.run("report").locations[0].thread == "500"
+
+
+def test_darshan_layers_nest_and_overlapping_calls_keep_their_time(ingest, tmp_path):
+    pytest.importorskip("darshan")
+    posix = [(0, 0, [(0, 100, 1.0, 2.0), (100, 50, 5.0, 7.0)]), (1, 0, [(0, 7, 6.0, 9.0)])]
+    path = write_darshan(
+        tmp_path / "job.darshan", [("/a", 0, 150, 3.0), ("/b", -1, 7, 3.0)], posix, [(0, 0, [(0, 100, 0.5, 2.5)])]
+    )
+    store = ingest(path)
+    assert table(store, TIMES + "region") == rows(("MPI-IO write", 1, 1, 2), ("POSIX write", 3, 6, 6))
+    assert table(store, "SELECT sum(bytes) GROUP BY file") == [("/a", 150), ("/b", 7)]
+    assert table(store, "SELECT sum(bytes) FROM samples WHERE time < 5s") == [(150,)]
+    assert table(store, "SELECT sum(bytes) FROM samples GROUP BY module") == [("MPI-IO", 100), ("POSIX", 157)]
+
+
+@pytest.mark.parametrize("name", ["ior_hdf5_example.darshan", "noposix.darshan", "sample-badost.darshan"])
+def test_darshans_own_examples(ingest, name):
+    darshan = pytest.importorskip("darshan")
+    if not (path := Path(darshan.__file__).parent / "examples" / "example_logs" / name).exists():
+        pytest.skip("this version of darshan has no examples")
+    found = dict(table(ingest(path), "SELECT sum(bytes_written) GROUP BY module"))
+    with darshan.DarshanReport(str(path)) as log:
+        for module in {"POSIX", "MPI-IO", "STDIO", "H5D"} & set(log.modules):
+            counters = log.records[module].to_df()["counters"]
+            assert found[module] == counters[f"{module.replace('-', '')}_BYTES_WRITTEN"].sum()
+
+
+GEOPM_HEADER = "# geopm_version: 3.1.0\n# start_time: Mon Mar 02 10:00:00 2026\n# node_name: n01\n# agent: monitor\n"
+GEOPM_REPORT = """GEOPM Version: 3.1.0
+Hosts:
+  n01:
+    Regions:
+    -
+      region: "a: b"
+      hash: 0x0000000a
+      runtime (s): 2
+      count: 7
+      package-energy (J): 200
+      CPU_CORE_TEMPERATURE@package-1: 61
+    Application Totals:
+      package-energy (J): 500
+      geopmctl memory HWM (B): 1
+"""
+
+
+def geopm_signals():
+    columns = "TIME|EPOCH_COUNT|REGION_HASH|REGION_HINT|CPU_ENERGY|DRAM_ENERGY|"
+    columns += "CPU_POWER|CPU_CORE_TEMPERATURE|CPU_ENERGY-package-0"
+    samples = [(0, 0, 0xA, 1000, 50), (1, 1, 0xA, 1100, 50), (2, 1, 0xB, 1200, 50), (3, 2, 0xB, 1500, 70)]
+    lines = (
+        f"{t}|{epoch}|{region:#010x}|0x1|{joules}|{10 * t}|nan|{degrees}|{joules / 2}"
+        for t, epoch, region, joules, degrees in samples
+    )
+    return GEOPM_HEADER + "\n".join([columns, *lines]) + "\n"
+
+
+def test_geopm_signals_go_to_the_sampled_region(ingest, write):
+    store = ingest(write("app.trace-n01", geopm_signals()), write("app.report", GEOPM_REPORT))
+    found = table(store, "SELECT sum(duration), sum(energy), mean(temperature) GROUP BY region")
+    assert found == rows(("0x0000000b", 1, 310, 60), ("a: b", 2, 220, 50))
+    assert table(store, "SELECT sum(energy) WHERE iteration = 1") == rows((420,))
+    assert table(store, "SELECT sum(calls) GROUP BY rank, region") == [(0, "a: b", 7)]
+
+
+def test_geopm_events_take_the_place_of_sampled_regions(ingest, write):
+    events = ["0|9|REGION_ENTRY|0x0a", "0|10|REGION_ENTRY|0x0a", "1|10|REGION_EXIT|0x0a", "3|9|REGION_EXIT|0x0a"]
+    paths = (
+        write("app.trace-n01", geopm_signals()),
+        write("app.profile-n01", GEOPM_HEADER + "\n".join(["TIME|PROCESS|EVENT|SIGNAL", *events, ""])),
+    )
+    store = ingest(*paths, write("app.report", GEOPM_REPORT))
+    assert table(store, "SELECT sum(duration), sum(energy) WHERE region = 'a: b' GROUP BY rank") == rows(
+        (0, 3, 265), (1, 1, 55)
+    )
+    with pytest.raises(HpcperfError, match="together"):
+        hpcperf.ingest(ingest(paths[0], run="app"), paths[1], run="app")
+
+
+def test_a_reports_energy_beside_the_sites_meter(ingest, write):
+    meter = write("power.csv", "time,node,power (W)\n2026-03-02 10:00,n02,5\n2026-03-02 10:01,n02,5\n")
+    store = ingest(write("app.report", GEOPM_REPORT), meter)
+    assert table(store, "SELECT sum(energy) WHERE run = 'app' GROUP BY region") == rows(("a: b", 200), ("(none)", 300))
