@@ -145,7 +145,7 @@ def _stored(
     store: "StorePath", recorder: "Recorder", wanted: str | None, metadata: dict[str, str], outcome: Outcome
 ) -> Outcome:
     from hpcperf.recorder.command import free_name
-    from hpcperf.recorder.folders import folders_of
+    from hpcperf.recorder.folders import NOT_STORED, folders_of
 
     root, folder, notes = _root_of(store), recorder.folder, outcome.notes
     try:
@@ -156,6 +156,7 @@ def _stored(
         name = free_name(root, recorder.recording.run, folder.path.name)
         handle = ingest(store, folder.anchor, run=name, set=metadata)
     except (Exception, KeyboardInterrupt) as problem:
+        folder.mark(NOT_STORED)
         remedy = (
             f"To import what is left of it: hpcperf ingest {shlex.quote(str(root))} {shlex.quote(str(folder.path))}"
         )

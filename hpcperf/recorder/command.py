@@ -17,7 +17,7 @@ from msgspec import structs
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.recording import Recording
 from hpcperf.recorder import launch
-from hpcperf.recorder.folders import SPOOLS, SpoolFolder, folders_of, wait_for
+from hpcperf.recorder.folders import SPOOLS, STORED, SpoolFolder, folders_of, wait_for
 from hpcperf.recorder.sampler import Sampler, begin, node_sampler, sample_until
 from hpcperf.recorder.sensors.base import Sensor
 from hpcperf.runtime import spool
@@ -150,8 +150,7 @@ class Recorder:
 
     def discard(self) -> None:
         """Delete the folder, once those who follow it have read to its end."""
-        with suppress(OSError):
-            (self.folder.path / ".stored").touch()
+        self.folder.mark(STORED)
         wait_for(lambda: not self.folder.followers(), _PATIENCE_SECONDS)
         shutil.rmtree(self.folder.path, ignore_errors=True)
         with suppress(OSError):

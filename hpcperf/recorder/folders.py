@@ -5,6 +5,7 @@ import re
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -15,6 +16,8 @@ from hpcperf.runtime import spool
 from hpcperf.runtime.spool import Header
 
 SPOOLS = ".spool"
+#: Marks that tell followers how the import has ended.
+STORED, NOT_STORED = ".stored", ".not-stored"
 _POLL_SECONDS = 0.05
 
 
@@ -85,6 +88,10 @@ class SpoolFolder:
         draft = self.path / f"{spool.REGIONS_FILE}-{time.time_ns()}"
         draft.write_text(json.dumps({"everywhere": everywhere, "phases": phases}))
         draft.replace(self.path / spool.REGIONS_FILE)
+
+    def mark(self, outcome: str) -> None:
+        with suppress(OSError):
+            (self.path / outcome).touch()
 
     def followers(self) -> list[Path]:
         """The marks of those who are still reading it."""

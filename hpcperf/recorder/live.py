@@ -25,7 +25,7 @@ from hpcperf.readers.recording.files import COMMAND, NODE, PROCESS, Roster
 from hpcperf.readers.recording.reader import FileReader, prepare
 from hpcperf.readers.recording.threads import NEVER
 from hpcperf.readers.source import Source
-from hpcperf.recorder.folders import SpoolFolder, live_folder, wait_for
+from hpcperf.recorder.folders import NOT_STORED, STORED, SpoolFolder, live_folder, wait_for
 from hpcperf.runtime import spool
 from hpcperf.store.catalog import Catalog
 from hpcperf.store.manifest import SourceInfo
@@ -91,13 +91,18 @@ class LiveRun:
     def records_regions(self, phase: str | None = None) -> bool:
         try:
             everywhere, phases = self._folder.regions()
-        except FileNotFoundError:
-            return False
+        except FileNotFoundError:  # it has ended, so there is nothing to ask for
+            return True
         return everywhere or phase in phases
 
     def wait_until_stored(self, timeout: float = 60) -> bool:
         path = self._folder.path
-        return wait_for(lambda: (path / ".stored").exists() or not path.exists(), timeout)
+
+        def is_stored() -> bool:
+            return (path / STORED).exists() or not path.exists()
+
+        wait_for(lambda: is_stored() or (path / NOT_STORED).exists() or self._folder.is_abandoned(), timeout)
+        return is_stored()
 
     def poll(self) -> Window | None:
         """What is new, or None if no location has anything new. The window before it is deleted."""

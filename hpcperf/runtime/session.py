@@ -133,7 +133,7 @@ class Session:
                 "dropped", "A process was suspended for over three days, and its events around then are lost"
             )
         elif data:
-            self.writer.add(spool.EVENTS, number, self._moved_at.to_bytes(8, "little") + data)
+            self.writer.add(spool.EVENTS, number, self._moved_at.to_bytes(8, "little"), data)
 
     def close(self) -> None:
         if os.getpid() == self.writer.header.pid:  # a fork inherits its parent's exit handlers

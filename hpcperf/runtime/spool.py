@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,6 +33,8 @@ SEND, RECEIVE, COLLECTIVE = range(3)
 ENDED, UNBUFFERED = 1, 2
 NO_RANK = -1
 WRITE_SECONDS = 0.5
+#: Smaller pieces are joined, and larger ones not copied.
+_WORTH_A_WRITE = 1 << 16
 #: A writer that has been silent for this long is taken for dead.
 DEAD_SECONDS = 15
 
@@ -108,7 +111,7 @@ class SpoolWriter:
         now = time.time_ns()
         self.path = path
         self.header = Header(os.getpid(), NO_RANK if rank is None else rank, now, now, 0, node)
-        self._blocks: deque[bytes] = deque()
+        self._pieces: deque[bytes] = deque()
         self._size, self._failed = HEADER_BYTES, False
         try:
             path.touch(exist_ok=False)
@@ -118,8 +121,8 @@ class SpoolWriter:
             self._fail(problem)
         self.flush(now)
 
-    def add(self, kind: int, track: int, payload: bytes) -> None:
-        self._blocks.append(BLOCK.pack(BLOCK_MARK, kind, track, len(payload)) + payload)
+    def add(self, kind: int, track: int, *pieces: bytes) -> None:
+        self._pieces.extend((BLOCK.pack(BLOCK_MARK, kind, track, sum(map(len, pieces))), *pieces))
 
     def describe(self, what: str, **fields: Any) -> None:
         self.add(DESCRIPTION, 0, json.dumps({"type": what, **fields}, default=str).encode())
@@ -133,7 +136,7 @@ class SpoolWriter:
         return struct.Struct(f"<q{len(channels)}d")
 
     def flush(self, until: int, ended: bool = False) -> None:
-        data = b"".join([self._blocks.popleft() for _ in range(len(self._blocks))])
+        pieces = [self._pieces.popleft() for _ in range(len(self._pieces))]
         if self._failed:
             return
         pid, rank, start, _, _, node = self.header
@@ -142,11 +145,13 @@ class SpoolWriter:
         # Unbuffered, or a fork would write the buffer again.
         try:
             with self.path.open("r+b", buffering=0) as file:
-                _write_at(file.fileno(), data, self._size)
+                for is_large, run in groupby(pieces, lambda piece: len(piece) > _WORTH_A_WRITE):
+                    for data in run if is_large else [b"".join(run)]:
+                        _write_at(file.fileno(), data, self._size)
+                        self._size += len(data)
                 _write_at(file.fileno(), header, 0)
         except OSError as problem:
             self._fail(problem)
-        self._size += len(data)
 
     def _fail(self, problem: OSError) -> None:
         self._failed = True
