@@ -16,5 +16,6 @@ def test_ranks_node_and_job_come_from_slurm(slurm, tmp_path):  # noqa: F811
     store = hpcperf.open(tmp_path / "s.zarr")
     expected = {(run, "node1", rank): 1 for run in ("around", "under") for rank in (0, 1)}
     assert by(store, "SELECT sum(calls) GROUP BY run, node, rank") == expected
-    assert by(store, "SELECT max(memory_used) GROUP BY node").keys() == {"node1"}  # and not the login node
+    sampled = by(store, "SELECT max(memory_used) GROUP BY run, node")
+    assert {node for _, node in sampled} == {"node1"}  # and not the login node
     assert by(store, "SELECT sum(calls) WHERE run = 'under' GROUP BY slurm_job_id").keys() != {"(none)"}
