@@ -130,7 +130,7 @@ def _note_rules(scope: Scope, found: InTable, reduction: Reduction) -> None:
         )
     if found.shape == "profiles" and "time" in reduction.names:
         scope.note("A window of a profile counts whole, at its start.")
-    if "rank" in reduction.names and any(place.rank is None for place in found.run.locations):
+    if "rank" in reduction.names and found.run.has_reduced_totals:
         scope.note(f"Run {found.run.name} holds totals that were already reduced over ranks; their rank is (none).")
 
 
