@@ -118,7 +118,7 @@ class _Export:
         terms = [Test("=", Name("run"), (Literal(run),)) if run else None, self._condition]
         within = conjunction([term for term in terms if term])
         answer = self._store.ask(
-            question, attribution=self._attribution, meter=self._meter, within=within and str(within)
+            question, attribution=self._attribution, meter=self._meter, within=str(within) if within else None
         )
         self.notes += answer.notes
         return answer

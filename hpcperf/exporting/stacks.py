@@ -71,9 +71,8 @@ def graph_frame(run: Run, totals: Result) -> Any:
         pd.to_numeric(rows["rank"], errors="coerce").fillna(-1).astype(int), return_inverse=True
     )
     exclusive = np.zeros((len(nodes), len(ranks), len(metrics)))
-    np.add.at(
-        exclusive, ([numbers[stack] for stack in stacks], rank_codes), rows[metrics].astype(float).fillna(0).to_numpy()
-    )
+    cells = np.array([numbers[stack] for stack in stacks]) * len(ranks) + rank_codes
+    np.add.at(exclusive.reshape(-1, len(metrics)), cells, rows[metrics].astype(float).fillna(0).to_numpy())
     inclusive = exclusive.copy()
     for stack, number in reversed(numbers.items()):
         if len(stack) > 1:

@@ -65,4 +65,4 @@ class Totals:
     def add(self, location: int | Array, contexts: Iterable[int] | Array, columns: Columns) -> None:
         context = np.asarray(contexts, np.int32)
         self._part.is_trace = True
-        self._part.add(self._shape, location, {"time": np.zeros(len(context), np.int64), "context": context} | columns)
+        self._part.add(self._shape, location, {"time": np.zeros(len(context), np.int64), "context": context, **columns})

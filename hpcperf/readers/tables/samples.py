@@ -57,7 +57,8 @@ def read(part: Part, table: Table, integer_keys: dict[int, str] | None = None) -
         if "iteration" in roles.columns:
             columns["iteration"] = reader.iterations(rows, roles.columns["iteration"])
         for column, name in integer_keys.items():
-            columns[part.key_column(name)] = _as_integers(rows.coded(column))
+            columns[part.key_column(name)], unreadable = _as_integers(rows.coded(column))
+            reader.faults.blank(rows.batch, np.flatnonzero(unreadable), table.names[column], column)
         for column, name in labels.items():
             coded = rows.coded(column)
             used, codes = _in_order_of_use(coded.codes)
@@ -73,11 +74,19 @@ def read(part: Part, table: Table, integer_keys: dict[int, str] | None = None) -
     stored.finish()
 
 
-def _as_integers(coded: Coded) -> Array:
-    """Decimal, or hexadecimal with its prefix. An address of 64 bits wraps round."""
-    numbers = (re.fullmatch(r"(-?\d{1,20})|0[xX]([0-9a-fA-F]{1,16})", text) for text in coded.texts)
-    values = [(int(found[1]) if found[1] else int(found[2], 16)) if found else MISSING for found in numbers]
-    return np.asarray(np.array([value % 2**64 for value in values], np.uint64).view(np.int64)[coded.codes])
+def _as_integers(coded: Coded) -> tuple[Array, Array]:
+    """Each row's number, of which an address of 64 bits wraps round; and whether its text is something else."""
+    values = [_integer(text) for text in coded.texts]
+    unreadable = [value is None and not is_placeholder(text) for value, text in zip(values, coded.texts, strict=True)]
+    wrapped = np.array([(MISSING if value is None else value) % 2**64 for value in values], np.uint64)
+    return wrapped.view(np.int64)[coded.codes], np.array(unreadable, bool)[coded.codes]
+
+
+def _integer(text: str) -> int | None:
+    if re.fullmatch(r"0[xX][0-9a-fA-F]{1,16}", text):
+        return int(text, 16)
+    is_whole = re.fullmatch(r"-?(\d{1,20}|\d{1,3}(\W\d{3}){1,6})", text)
+    return int(re.sub(r"(?<=\d)\W", "", text)) if is_whole else None
 
 
 def _in_order_of_use(codes: Array) -> tuple[list[int], Array]:

@@ -106,7 +106,7 @@ class _Profile:
         stored = parser.extract_metric_values(metric=metric, index_file=index, data_file=data)
         kind = _EXTREMES.get(metric.data_type, Kind.EXCLUSIVE)
         dtype = np.int64 if kind == Kind.EXCLUSIVE and stored.values.dtype.kind in "iu" else np.float64
-        values = np.zeros((len(self._contexts), len(self._locations)), dtype)
+        values: Array = np.zeros((len(self._contexts), len(self._locations)), dtype)
         rows = [self._position[node] for node in stored.cnode_indices]
         values[rows] = (stored.values if kind == Kind.EXCLUSIVE else stored.values.astype(dtype)).reshape(
             len(rows), len(self._locations)
@@ -131,7 +131,7 @@ class _Profile:
                 exclusive[parent] -= exclusive[row]
         if is_count:
             text = f"{name} of some call paths is less than that of their children together; they have 0 of their own"
-            self._part.note("repaired", text, np.sum(exclusive < 0), metric=name)
+            self._part.note("repaired", text, int(np.sum(exclusive < 0)), metric=name)
             return np.maximum(exclusive, 0)
         return exclusive
 

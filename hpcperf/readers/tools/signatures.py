@@ -10,10 +10,13 @@ HPCTOOLKIT_XML = re.compile(rb"\A\s*<\?xml.*?<(!DOCTYPE )?HPCToolkitExperiment",
 NSIGHT = re.compile(
     rb"\ASQLite format 3\0.*?(StringIds|CUPTI_ACTIVITY_|TARGET_INFO_|NVTX_EVENTS|ENUM_NSYS_)", re.DOTALL
 )
-NVTX = re.compile(rb'(?im)^[ ,;\t]*"?Start\b[^\n]{0,200}\b(DurNonChild|RangeId)\b[^\n]*\b(NameTree|RangeStack|PID)')
+NVTX = re.compile(
+    rb"(?im)^(?=[^\n]{0,400}\bStart\b)(?=[^\n]{0,400}\bRange ?Stack\b)[^\n]{0,400}\b(Dur ?Non ?Child|Lvl)\b"
+)
 TAU = re.compile(rb"\A\s*\d+ templated_functions")
-GEOPM_REPORT = re.compile(rb"\A\s*(---\s*)?(##### geopm |GEOPM Version:)")
-GEOPM_TRACE = re.compile(rb'\A[\s"]*# ?"?geopm_version"? ?:')
+_TITLE = rb"\A([^\n]*\n){0,4}?\s*"
+GEOPM_REPORT = re.compile(_TITLE + rb"(##### geopm |GEOPM Version:)")
+GEOPM_TRACE = re.compile(_TITLE + rb'"?# ?"?geopm_version"? ?:')
 MEMORY_SAMPLES = re.compile(
     rb"(?im)^(?=[^\n]{0,400}\bvariable\b)(?=[^\n]{0,400}\blatency\b)(?=[^\n]{0,400}\btime\b)"
     rb"[^\n]{0,600}\b(data_?source|data_src|xidx|hit_type)\b"

@@ -20,8 +20,8 @@ _NUMBER = r"(-?(?:\d+\.?\d*(?:[eE][-+]?\d{1,3})?|nan|NAN|inf|INF))"
 _TIMER = re.compile(rf'"(.*)" +(\d{{1,18}}) +\S+ +{_NUMBER} +{_NUMBER}(?: +\S+)?(?: +GROUP="([^"]*)"?)? *')
 _EVENT = re.compile(rf'"(.*)" +{_NUMBER} +{_NUMBER} +{_NUMBER} +{_NUMBER} +\S+ *')
 #: TAU's clocks, which count microseconds, the best for `duration` first.
-_CLOCKS = ("TIME", "GET_TIME_OF_DAY", "CLOCK_GET_TIME", "LINUX_TIMERS", "P_WALL_CLOCK_TIME", "CRAY_TIMERS")
-_CLOCKS += ("BGL_TIMERS", "BGP_TIMERS", "BGQ_TIMERS", "TAU_MPI_WTIME", "TAUGPU_TIME", "CPU_TIME", "P_VIRTUAL_TIME")
+_CLOCKS = ["TIME", "GET_TIME_OF_DAY", "CLOCK_GET_TIME", "LINUX_TIMERS", "P_WALL_CLOCK_TIME", "CRAY_TIMERS"]
+_CLOCKS += ["BGL_TIMERS", "BGP_TIMERS", "BGQ_TIMERS", "TAU_MPI_WTIME", "TAUGPU_TIME", "CPU_TIME", "P_VIRTUAL_TIME"]
 #: Rows that divide the time of other rows once more.
 _REPEATS = re.compile(r"\[(CONTEXT|INTERMEDIATE|SUMMARY|UNWIND|SAMPLE|CALLSITE)\]")
 _METADATA = {"Executable": "executable", "Command Line": "command_line", "TAU Version": "tau_version"}
@@ -114,9 +114,9 @@ class _Thread:
             text = "The call paths are cut short, so only the flat profile was read; raise TAU_CALLPATH_DEPTH"
             self._part.note("dropped", text)
         if chosen := tree or flat:
-            calls, exclusive, inclusive = zip(*chosen.values(), strict=True)
-            columns = self._values(exclusive) | ({} if tree else self._values(inclusive, "inclusive"))
-            columns |= self._totals.calls(np.array(calls)) if self.is_first else {}
+            counts, own, whole = zip(*chosen.values(), strict=True)
+            columns = self._values(own) | ({} if tree else self._values(whole, "inclusive"))
+            columns |= self._totals.calls(np.array(counts)) if self.is_first else {}
             self._totals.add(self._location, [call_path(self._part, path) for path in chosen], columns)
         if sampled and self._is_time:
             times = self._totals.plain("sampled_duration", np.array(list(sampled.values())), "us")

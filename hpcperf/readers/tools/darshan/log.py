@@ -19,7 +19,7 @@ from hpcperf.readers.source import Source
 
 #: By version: where the header lists the regions of the file, how many it lists, and its size.
 _LAYOUTS = {"3.00": (24, 17, 296), "3.41": (32, 65, 1328)} | dict.fromkeys(("3.10", "3.20", "3.21"), (24, 17, 360))
-_DECOMPRESSORS = {0: zlib.decompressobj, 1: bz2.BZ2Decompressor}
+_DECOMPRESSORS: dict[int, Any] = {0: zlib.decompressobj, 1: bz2.BZ2Decompressor}
 _STEP_BYTES = 1 << 14
 _SEGMENT = np.dtype([("offset", np.int64), ("length", np.int64), ("start", np.float64), ("end", np.float64)])
 #: The library keeps some state for all logs together.
@@ -46,7 +46,7 @@ def _check(source: Source, path: Path) -> None:
         raise source.error(cut_off, f"byte {min(len(data), max(edges, default=0)):,}")
     expanded = 0
     while data[16] in _DECOMPRESSORS and at < len(data):
-        stream: Any = _DECOMPRESSORS[data[16]]()
+        stream = _DECOMPRESSORS[data[16]]()
         while not stream.eof:
             piece = data[at : at + _STEP_BYTES]
             try:

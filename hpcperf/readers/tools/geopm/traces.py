@@ -18,13 +18,15 @@ from hpcperf.readers.source import Source
 from hpcperf.readers.tables import counts
 from hpcperf.readers.tables.cells import Cells, Coded, matches, to_numpy
 from hpcperf.readers.telemetry.channels import Channels, Reading
-from hpcperf.readers.telemetry.lines import NUMBER, Faults, padded_columns, read_lines
+from hpcperf.readers.telemetry.lines import NUMBER, Faults, Lines, padded_columns, read_lines
 from hpcperf.readers.timelines import Frames, Timeline, make_events
 from hpcperf.readers.tools import signatures
 from hpcperf.readers.tools.geopm.report import UNMARKED, UNMARKED_HASH, blocks_of, check_version
 from hpcperf.readers.tools.start_times import start_at
 
 _TIMES = ("TIME", "TIMESTAMP", "SECONDS")
+_COLUMNS = re.compile(rf"(?im)^(?!#)(?=.*[|;\t,])(.*[|;\t,] *)?({'|'.join(_TIMES)}) *([|;\t,].*)?$")
+_NO_ROW = rf"(?i)^[|;\t, ]*$|\b({'|'.join(_TIMES)})\b"
 _NOT_SIGNALS = re.compile(r"TIME|SECONDS|EPOCH_COUNT|REGION_(HASH|HINT|ID)")
 #: A signal's unit and kind, by its name. Power is a slope over the last few samples.
 _SIGNALS = {
@@ -63,24 +65,25 @@ def read(part: Part) -> None:
 
 
 def _header(source: Source) -> dict[str, str]:
-    lines = re.findall(r'(?m)^[ "]*# ?"?(\w+)"? ?: *(.*?)[\s,|"]*$', source.head().decode("utf-8-sig", "replace"))
+    lines = re.findall(r'(?m)^[ "]*# ?"?(\w+)"? ?: *(.*?)[\s,;|"]*$', source.head().decode("utf-8-sig", "replace"))
     return {key: value.strip('"') for key, value in lines}
 
 
 def _rows(part: Part, faults: Faults) -> Iterator[Rows]:
-    """The columns by their names, and each row's time and line."""
-    names: list[str] = []
-    for lines in read_lines(part.source, faults, "|"):
-        lines = lines.where(~matches(lines.texts, r'^"?#|^[|\s]*$'))
-        if not names and len(lines.numbers):
-            names = [name.strip('" ') for name in lines.texts[0].as_py().split("|")]
-            names = [name if "-" in name else name.upper() for name in names]
-            if not set(_TIMES) & set(names):
-                raise part.source.error("no column between the bars is TIME.", f"line {lines.numbers[0]}")
-            lines = lines.where(lines.numbers > lines.numbers[0])
+    """The columns by their names, and each row's time and line. A spreadsheet may have changed the separator."""
+    header = _COLUMNS.search(part.source.head().decode("utf-8-sig", "replace").replace('"', "").replace("\r", "\n"))
+    if not header:
+        raise part.source.error("no line names the columns, with TIME among them. Is the trace cut off?", "header")
+    separator = next(mark for mark in "|;\t," if mark in header[0])
+    names = [re.sub(r"\s+", "_", name.strip()) for name in header[0].split(separator)]
+    names = [name if "-" in name else name.upper() for name in names]
+    for lines in read_lines(part.source, faults, separator):
+        texts = pc.replace_substring(lines.texts, '"', "")
+        texts = texts if separator == "," else pc.replace_substring(texts, ",", ".")
+        lines = Lines(texts, lines.numbers).where(matches(texts, rf"^[^#].*\{separator}") & ~matches(texts, _NO_ROW))
         if len(lines.numbers):
-            cells = pc.split_pattern(lines.texts, "|")
-            columns = dict(zip(names, padded_columns(cells, len(names)), strict=True))
+            cells = pc.split_pattern(lines.texts, separator)
+            columns = dict(zip(names, map(pc.utf8_trim_whitespace, padded_columns(cells, len(names))), strict=True))
             stamps = next(columns[name] for name in _TIMES if name in columns)
             good = (to_numpy(pc.list_value_length(cells)) == len(names)) & matches(stamps, NUMBER)
             time = np.full(len(good), MISSING)
@@ -102,7 +105,7 @@ class _Regions:
             if re.search(r"report|\.ya?ml", path.name, re.IGNORECASE) and path.is_file():
                 report = Source(path.name, path)
                 with suppress(HpcperfError):
-                    if signatures.GEOPM_REPORT.match(report.head().removeprefix(b"\xef\xbb\xbf")):
+                    if signatures.GEOPM_REPORT.search(report.head().removeprefix(b"\xef\xbb\xbf")):
                         self._names |= {block.hash: block.name for block in blocks_of(report, {}) if block.hash}
 
     def frame(self, text: str) -> Frame | None:
@@ -142,7 +145,7 @@ class _Signals:
 
     def add(self, columns: dict[str, Cells], time: Array, numbers: Array) -> None:
         for name, cells in columns.items():
-            if not _NOT_SIGNALS.fullmatch(name.partition("-")[0]) and not matches(cells[:1], "^0x")[0]:
+            if name and not _NOT_SIGNALS.fullmatch(name.partition("-")[0]) and not matches(cells[:1], "^0x")[0]:
                 self._channels.add(self._track(name), time, self._faults.floats(cells, numbers))
         if "REGION_HASH" in columns:
             self._add_states(columns, time, numbers)

@@ -92,7 +92,8 @@ def _add_profiles(part: Part, meta: DatabaseFile, tree: _Tree, file: DatabaseFil
     metrics = _inclusive_metrics(meta)
     position = np.full(1 << 16, -1)
     position[list(metrics)] = np.arange(len(metrics))
-    kinds = [meta.text(meta.fields("Q", at)[0]) for at in meta.entries(*meta.fields("QB", meta.section(_KINDS)), 8)]
+    names_at, count = meta.fields("QB", meta.section(_KINDS))
+    kinds = [meta.text(meta.fields("Q", at)[0]) for at in meta.entries(names_at, count, 8)]
     threads = {}
     for number, at in enumerate(file.entries(*file.fields("QIB", file.section(0)))):
         identity, flags = file.fields("32xQI", at)

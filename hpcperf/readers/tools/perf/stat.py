@@ -39,7 +39,7 @@ _SERIES_KEYS = ("event", "unit", "cpu", "group", "task", "cgroup")
 
 
 def _separated_row(separator: str, has_times_running: bool) -> str:
-    s, cell = re.escape(separator), f"[^{re.escape(separator[0])}]"
+    s, cell = " " if separator == " " else f" *{re.escape(separator)} *", f"[^{re.escape(separator[0])}]"
     running = rf"{s}\d+{s}(?P<running>\d+(?:[.,]\d\d)?)" if has_times_running else "(?P<running>)"
     return (
         rf"^\s*(?P<time>\d+[.,]\d+){s}(?:{_PLACE.format(s=s)}{s})?(?P<count>\d+(?:[.,]\d+)?|<not \w+>){s}"
