@@ -125,7 +125,7 @@ def test_years_and_the_repeated_hour_in_pieces(write, ingest):
     times = pd.date_range("2024-10-26 22:00", periods=900, freq="30s", tz="UTC")
     times = times.append(pd.date_range("2024-11-01", periods=900, freq="1D", tz="UTC") + pd.Timedelta("12h"))
     path = write("log", "".join(f"{time.tz_convert('Europe/Berlin'):%b %e %H:%M:%S} a p: x\n" for time in times))
-    with dask.config.set({"hpcperf.batch-bytes": 400}):
+    with dask.config.set({"hpcperf.batch-bytes": 800}):
         store = ingest(path, tz="Europe/Berlin", start="2024-10-01")
     assert len(store._catalog.parts) > 5
     assert store.ask("SELECT time FROM logs").to_pandas()["time"].tolist() == times.tolist()
@@ -175,6 +175,14 @@ def test_long_entries_and_lines_that_do_not_match(write, ingest, settings):
 def test_bad_patterns(write, ingest, pattern, message):
     with pytest.raises(HpcperfError, match=message):
         ingest(write("log", f"hello world\n{'a' * 5000}!\n"), format="log", pattern=pattern)
+
+
+def test_a_level_is_not_taken_for_a_node(write, ingest):
+    path = write("log", "2026-03-02T10:00:00 INFO main: started\n" * 3)
+    with pytest.raises(HpcperfError, match="--pattern"):
+        ingest(path, format="log")
+    store = ingest(path, pattern=r"(?P<date>\S+)T(?P<time>\S+) (?P<level>\S+) (?P<message>.*)")
+    assert rows(store, "SELECT count(*) FROM logs WHERE time >= '10:00' GROUP BY level") == [("INFO", 3)]
 
 
 def test_an_ambiguous_date_is_refused(write, ingest):
@@ -284,6 +292,11 @@ def test_many_labels_stay_whole_and_open_with_xarray(write, ingest):
     group = xr.open_zarr(store._catalog.jobs.parts[0].tables["jobs"].folder, consolidated=False)
     assert group["job.labels"].values[group["job"].values[[0, 70_000, -1]]].tolist() == ["0", "70000", "7"]
     assert len(hpcperf.check(store)) == 0
+
+
+def test_the_raw_lines(site):
+    store, frame = site
+    assert store.dataset("logs")["message"].values.tolist() == frame["message"].tolist()
 
 
 def test_a_handle_pickles(site):

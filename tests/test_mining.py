@@ -76,8 +76,9 @@ def test_words_that_vary_together_and_outcomes(write, ingest):
     lines = [f"moved {a} from here to {b} at once" for a, b in zip(words[:40], words[40:], strict=True)]
     lines += [f"the fan is {state}" for state in ("up", "down", "on", "off", "failed")]
     lines += ["clock set by 10.0.0.1, level 2", "clock set by LOCAL(0), level 9", "got by= code=1", "got by=x code=2"]
+    lines += ["[    1.5] booted", "[12345.5] booted"]
     result = mine.templates(ingest(write("log", "\n".join(lines)), pattern="(?P<message>.*)")).to_pandas()
-    assert result["count"].tolist() == [40, 2, 2, 1, 1, 1, 1, 1]
+    assert result["count"].tolist() == [40, 2, 2, 2, 1, 1, 1, 1, 1]
     assert result["template"][0] == "moved <*> from here to <*> at once"
 
 
@@ -244,6 +245,15 @@ def test_a_slow_node_is_found_and_a_healthy_machine_is_quiet(write, ingest, seed
         assert [row["node"] for row in found] == ([planted] if planted else [])
     assert "power" in found[0]["features"] and "cpu_temp" not in found[0]["features"]
     assert found[0]["lines"] and all(" cn3 " in line for line in found[0]["lines"])
+
+
+def test_a_node_that_is_a_little_slow_in_every_job(write, ingest):
+    accounting, sensors = machine(4, count=24, nodes=16)
+    rng, hours = np.random.default_rng(0), sensors["time"].dt.floor("h")
+    luck = sensors.groupby([hours, "node"])["flops"].transform(lambda _: rng.normal(1, 0.06))
+    sensors["flops"] *= luck * np.where(sensors["node"] == "cn2", 0.8, 1)
+    (found,) = mine.anomalies(ingest(write("sacct", accounting), sensors)).rows()
+    assert (found["node"], found["features"]) == ("cn2", ["flops"])
 
 
 def test_a_slow_node_in_a_trace(ingest):

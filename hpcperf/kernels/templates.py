@@ -36,9 +36,12 @@ _OUTCOMES = """
     rejected denied refused added removed created deleted mounted unmounted killed aborted cancelled timeout lost
     restored not no unknown invalid corrected uncorrected correctable uncorrectable above below high low normal
 """.split()  # noqa: SIM905
-#: Lists of any length, and amounts in any unit, are the same event.
-_VARYING_TAILS = r"<\*>(?:,? ?<\*>| (?:[kKMGT]i?B|B|ns|us|ms)\b)+"
-_EMPTY_VALUE = r"(\pL=)([ ,;]|$)"
+#: An event stays the same with a list of another length, an amount in another unit, a padded value or an empty one.
+_SHORTENINGS = {
+    r"<\*>(?:,? ?<\*>| (?:[kKMGT]i?B|B|ns|us|ms)\b)+": WILDCARD,
+    r"([\[(]) <\*>": rf"\1{WILDCARD}",
+    r"(\pL=)([ ,;]|$)": rf"\1{WILDCARD}\2",
+}
 
 
 class Templates(NamedTuple):
@@ -177,8 +180,9 @@ def group_templates(masked: Any) -> tuple[Templates, Array]:
         if (wider := _generalised(texts)) is None:
             break
         texts, of_rows = _distinct(wider, of_rows)
-    shortened = pc.replace_substring_regex(texts, _VARYING_TAILS, WILDCARD)
-    shortened = pc.replace_substring_regex(shortened, _EMPTY_VALUE, rf"\1{WILDCARD}\2")
+    shortened = texts
+    for pattern, replacement in _SHORTENINGS.items():
+        shortened = pc.replace_substring_regex(shortened, pattern, replacement)
     is_shared = _counts(_numpy(shortened.dictionary_encode().indices)) > 1
     texts, of_rows = _distinct(pc.if_else(is_shared, shortened, texts), of_rows)
     order = _numpy(pc.sort_indices(texts))

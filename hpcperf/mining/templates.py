@@ -39,7 +39,7 @@ def parameters_of(template: str, messages: Any) -> dict[str, Any]:
     first, *others = (f"{_BLANKS}+".join(piece) for piece in words)
     if not others:
         return {}
-    pattern = f"^{_BLANKS}*{first}" + "".join(f"(?P<p{n}>.*?){piece}" for n, piece in enumerate(others, 1))
+    pattern = f"^{_BLANKS}*{first}" + "".join(f" *(?P<p{n}>.*?){piece}" for n, piece in enumerate(others, 1))
     # The template of a very long message is that of its beginning.
     is_cut = len(messages) and len(messages[0].as_py().partition("\n")[0].encode()) > LONGEST_MASKED
     return extract(messages, pattern + (rf"(?:{_BLANKS}|\n|$)" if is_cut else rf"{_BLANKS}*(?:\n|$)"))[1]

@@ -275,6 +275,8 @@ class Binder:
             if t.clock == Clock.UTC and p.is_timed(shape)
         ]
         times = [int(edge) for table in tables for edge in (table.first.min(), table.last.max())]
+        if not times and self._catalog.logs.clock == Clock.UTC:
+            times = list(self._catalog.logs.extent or ())
         if not times and self._catalog.jobs.parts:
             ran = self._catalog.allocations
             times = [*ran.start[ran.ran].tolist(), *ran.end[ran.ran].tolist()]

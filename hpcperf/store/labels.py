@@ -24,7 +24,8 @@ def write_many_labels(folder: Path, column: ColumnInfo, spooled: Iterable[Any], 
         write_chunk(array, column.label_count // LABEL_CHUNK, encoded, len(encoded))
         column.label_count += len(texts)
 
-    pending, count = [], 0
+    pending: list[Any] = []
+    count = 0
     for texts in chain(spooled, [pa.array([*rest, NONE], pa.large_string())]):
         while count + len(texts) > LABEL_CHUNK:
             write(pa.concat_arrays([*pending, texts[: LABEL_CHUNK - count]]), LABEL_CHUNK)

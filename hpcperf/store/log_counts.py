@@ -2,6 +2,7 @@
 
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -31,7 +32,7 @@ class _CountTable(Table):
         super().__init__(Path("log counts"), part, "series")
         self._step, self._cells, self._counts = step, cells.index.to_numpy(), cells.to_numpy()
 
-    def read(self, column: str, chunk: int) -> Array:
+    def read(self, column: str, chunk: int, read_pack: Any = None) -> Array:
         if column == "time":
             return np.asarray(self.first[chunk] + np.arange(self.chunk_rows) * self._step)
         own = slice(*np.searchsorted(self._cells, [self.start[chunk], self.stop[chunk]]))

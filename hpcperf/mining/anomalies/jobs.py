@@ -82,8 +82,9 @@ def odd_jobs(scope: Scope) -> tuple[list[Finding], str]:
             for n in telling
             for one in [features[n]]
         ]
-        id_, user, name, hosts = (records.text(key, jobs.rows[row]) for key in ("job", "user", "name", "nodelist"))
-        description = f"{'; '.join(phrases)}, among {sizes[kinds[job]]:,} jobs of {user} like {name[:40]}"
+        id_, user, hosts = (records.text(key, jobs.rows[row]) for key in ("job", "user", "nodelist"))
+        description = f"{'; '.join(phrases)}, among {sizes[kinds[job]]:,} jobs of its kind"
+        description += "" if user == NONE else f" by {user}"
         nodes = [] if hosts == NONE else expand_hosts(hosts)
         times = (
             (int(starts[row]), int(ends[row]) + 1) if MISSING not in (starts[row], ends[row]) else (MISSING, MISSING)

@@ -154,9 +154,10 @@ def odd_nodes(scope: Scope, marking: Marking) -> tuple[list[Finding], str]:
     comparisons = [one for one in map(_with_peers, found) if len(one.values)]
     if not comparisons:
         return [], ""
-    tests = sum(len(one.values) for one in comparisons)
+    # Each comparison gets an equal share of the false alarms.
     scored = pd.concat(
-        _scored(one, tests).assign(feature=one.feature, unit=one.unit, among=one.among) for one in comparisons
+        _scored(one, len(one.values) * len(comparisons)).assign(feature=one.feature, unit=one.unit, among=one.among)
+        for one in comparisons
     )
     tried = scored.drop_duplicates(["among", "group", "node"]).groupby(["node", "among"]).size()
     odd = scored[scored["score"] > 1].assign(is_pooled=lambda rows: rows["among"] == "jobs")

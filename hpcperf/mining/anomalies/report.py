@@ -38,7 +38,7 @@ def _lines_near(places: list[tuple[list[str], int, int]], lines: ChunkLines) -> 
         _, first, repeats = np.unique(templates[rows], return_index=True, return_counts=True)
         pieces.append(pd.DataFrame({"anomaly": anomaly + 1, "row": rows[first], "repeats": repeats}))
     found = pd.concat(pieces)
-    rows: Array = found.pop("row").to_numpy()
+    rows = found.pop("row").to_numpy()
     lines.keep(rows)
     columns = {name: lines.values(name) for name in ("time", "node", "message", ROW)}
     return found.assign(template=templates[rows], **columns)

@@ -94,8 +94,8 @@ def _split(submits: Array, ends: Array, judged: Array, failed: Array) -> tuple[A
 
 
 def classify_failures(jobs: Jobs, seed: int) -> Foresight:
-    if "state" not in jobs.records.texts:
-        raise HpcperfError("The log gives no job's state, so there is no classifier. Add State to sacct's --format.")
+    if not jobs.has_outcomes:
+        raise HpcperfError("The log gives no job's state, so there is no classifier. For sacct, add State to --format.")
     failed, starts, ends = jobs.has_state(FAILURES), jobs.stored("start"), jobs.stored("end")
     submits = jobs.stored("submit")
     submits, is_judged = np.where(submits == MISSING, starts, submits), failed | jobs.has_state(["COMPLETED"])

@@ -14,7 +14,7 @@ from hpcperf.mining.jobs.features import FAILURES, Feature, Jobs, commonest
 from hpcperf.mining.reporting import figure
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.result import Result
-from hpcperf.model.shapes import Array
+from hpcperf.model.shapes import NONE, Array
 from hpcperf.parallel import run_all
 
 MOST_CLUSTERS = 10
@@ -148,6 +148,7 @@ def _in_words(medians: dict[str, float], units: dict[str, str], scores: "pd.Seri
 def _describe(jobs: Jobs, features: list[Feature], labels: Array, means: pd.DataFrame) -> Result:
     units = {feature.name: feature.unit for feature in features}
     hours, has_failed = jobs.numbers("cpus") * jobs.numbers("elapsed") / 3600, jobs.has_state(FAILURES)
+    is_known = ~jobs.has_state([NONE])
     (users, names), rows = jobs.texts("user"), []
     for cluster in range(int(labels.max()) + 1):
         own = np.flatnonzero(labels == cluster)
@@ -156,6 +157,6 @@ def _describe(jobs: Jobs, features: list[Feature], labels: Array, means: pd.Data
         user, share = commonest(users[own], names)
         row = {"cluster": cluster + 1, "jobs": len(own), "share": len(own) / len(jobs)}
         row |= {"cpu_hours": pd.Series(hours[own]).sum(min_count=1)}
-        row |= {"failed": has_failed[own].mean() if "state" in jobs.records.texts else np.nan}
+        row |= {"failed": pd.Series(has_failed[own][is_known[own]]).mean()}
         rows.append(row | {"description": words + (f"; {share:.0%} by {user}" if share >= 0.5 else "")} | medians)
     return Result(pd.DataFrame(rows), {"jobs": "count", "cpu_hours": "cpu*h"} | units, keys=["cluster"])

@@ -84,6 +84,10 @@ class Jobs:
         codes, labels = self.texts("state")
         return np.asarray(np.isin(labels.to_numpy(zero_copy_only=False), list(states))[codes])
 
+    @property
+    def has_outcomes(self) -> bool:
+        return not self.has_state([NONE]).all()
+
     def names_without_numbers(self) -> Array:
         """Codes under which run_17 and run_18 are the same."""
         codes, labels = self.texts("name")

@@ -35,7 +35,7 @@ def _verdict(scores: pd.DataFrame) -> str:
 
 def mine_jobs(scope: Scope, clusters: int | None, seed: int, needs_classifier: bool) -> Result:
     jobs = Jobs(scope)
-    details = {"failures": failure_costs(jobs)} if "state" in jobs.records.texts and len(jobs) else {}
+    details = {"failures": failure_costs(jobs)} if jobs.has_outcomes else {}
     if unfinished := jobs.keep_finished():
         scope.note(f"Jobs that never ran, have not ended or have no elapsed time are in no cluster: {unfinished:,}.")
     if len(jobs) < FEWEST_JOBS:

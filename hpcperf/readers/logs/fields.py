@@ -14,13 +14,14 @@ from hpcperf.model.shapes import Array
 from hpcperf.readers.logs import layouts
 from hpcperf.readers.logs.lines import Lines
 from hpcperf.readers.logs.patterns import Pattern, match_headers
-from hpcperf.readers.tables.cells import Cells, distinct, extract
+from hpcperf.readers.tables.cells import Cells, distinct, extract, matches
 
 _LEVELS = ("emerg", "alert", "crit", "err", "warning", "notice", "info", "debug")
 _FACILITIES = (
     *("kern", "user", "mail", "daemon", "auth", "syslog", "lpr", "news", "uucp", "cron", "authpriv", "ftp"),
     *("ntp", "audit", "alert", "clock", *(f"local{number}" for number in range(8))),
 )
+_TIME_OF_DAY = r"^(\d\d?:\d\d|\d{6}$)"
 _SLURM_LEVEL = r"^(?:\[[\w.+]+\] )?(?P<level>fatal|error|warning|verbose|debug\d?):"
 _SLURM_JOB = r"(?i)(?:^\[|\bjob(?:_?id)?[= ]|\bStepId=)(?P<job>\d+(?:[_+]\d+)?)\b"
 _SLURM_NODE = r"(?:\b[Nn]odes? |\bNodeList=)(?P<node>[A-Za-z][\w.-]*\d[\w-]*)(?:[\s:]|$)"
@@ -58,12 +59,21 @@ def _searched(pattern: Pattern, lines: Lines) -> Fields:
     return Fields(matched & (lines.ends > lines.starts), {"message": texts} | groups)
 
 
-def by_pattern(pattern: Pattern, lines: Lines) -> Fields:
+def _matched(pattern: Pattern, lines: Lines) -> Fields:
     if (headers := pattern.match_headers(lines.cut())) is None:
         return _searched(pattern, lines)
     matched, groups, lengths = headers
     fields = Fields(matched & (lines.ends > lines.starts), groups | {"message": lines.cut(lines.starts + lengths)})
     return _or_else(fields, lines, partial(_searched, pattern))
+
+
+def by_pattern(pattern: Pattern, lines: Lines) -> Fields:
+    """A group `date` completes a `time` that is only a time of day."""
+    matched, groups = _matched(pattern, lines)
+    if "date" in groups and "time" in groups:
+        dates, times = (groups[name].cast(pa.string()) for name in ("date", "time"))
+        groups["time"] = pc.if_else(matches(times, _TIME_OF_DAY), pc.binary_join_element_wise(dates, times, " "), times)
+    return Fields(matched, groups)
 
 
 def _named_priorities(priorities: Cells, has_facility: bool = True) -> dict[str, Cells]:

@@ -10,10 +10,12 @@ IETF_SYSLOG = (
 )
 SLURM = rf"^\[(?P<time>{_ISO})\] +"
 
+_NODE = r"(?!(?i:info|debug|warn|warning|error|fatal|critical|notice|trace|\d{4}) )\w[\w.:/@-]*"
 #: A table can begin with a stamp and a node too, so after an ISO stamp a syslog line must show its tag.
+#: Programs' own logs often have a level where syslog has the node.
 _SIGNS = {
-    "syslog": rf"(?:<\d+>)?(?:1 (?:{_ISO}|-)(?: \S+){{4}} [-\[]|{_ISO} +\S+ +[^\s:,;\d][^\s:]*:"
-    r"|[A-Z][a-z][a-z] +\d\d? \d\d:\d\d:\d\d(?:\.\d+)? +\S+ +[^\s\d+-])",
+    "syslog": rf"(?:<\d+>)?(?:1 (?:{_ISO}|-)(?: \S+){{4}} [-\[]|(?=\S{{19}}){_ISO} +{_NODE} +[^\s:,;\d][^\s:]*:"
+    rf"|[A-Z][a-z][a-z] +\d\d? \d\d:\d\d:\d\d(?:\.\d+)? +{_NODE} +[^\s\d+-])",
     "journald": r'\x1e?\{.*"__REALTIME_TIMESTAMP" ?:',
     "slurm": SLURM,
 }

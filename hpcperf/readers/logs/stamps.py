@@ -89,6 +89,8 @@ class Spelling:
         texts = _trimmed(texts)
         if self.style == Style.NUMBER:
             times = counts.scale(pc.if_else(matches(texts, _NUMBER), texts, None), self.per_unit)
+            if self.clock == Clock.UTC:  # a clock that was not yet set
+                times = np.where(counts.is_unix_time(times), times, MISSING)
             return Readings(times[codes], np.zeros(len(cells), bool))
         if "%" in self.stated:
             return dates.read_formatted(texts, self.stated).take(codes)

@@ -44,13 +44,15 @@ class _Sample(NamedTuple):
 
 def _layout(source: Source, options: Options) -> tuple[fields.Splitter, str]:
     """How to split the file's lines, and the node of those that name none."""
-    node = options.node or ""
+    node, head = options.node or "", source.head()
+    if b"\n" not in head and head.count(b"\r") > 1:
+        raise source.error("its lines end in carriage returns alone. Change them to newlines, as with tr '\\r' '\\n'.")
     if options.pattern is not None:
         pattern = Pattern.parse(options.pattern)
         if taken := set(pattern.names) & set(DERIVED):
             raise HpcperfError(f"--pattern: hpcperf gives each line its `{min(taken)}`. Name that group otherwise.")
         return partial(fields.by_pattern, pattern), node
-    layout = layout_of(source.head())
+    layout = layout_of(head)
     if layout is None:
         first = source.head().decode("utf-8-sig", "replace").strip().partition("\n")[0][:120]
         raise source.error(
