@@ -9,6 +9,7 @@ import pytest
 import rdflib
 from click.testing import CliRunner
 from distributed import Client
+from samples import trace
 
 import hpcperf
 from hpcperf import HpcperfError
@@ -263,6 +264,18 @@ def test_a_finding_opens_its_longest_wait(store):
     (longest,) = store.ask(f"SELECT max(duration) AS x WHERE region = 'MPI_Allreduce' AND {window}").rows()
     assert longest["x"] == pytest.approx(0.02, rel=0.01)
     assert ODD not in view._cards[0][0].object and "&lt;b&gt;" in view._cards[0][0].object
+
+
+def test_any_other_finding_opens_the_time_of_its_region(ingest, write):
+    view = Findings(ingest(write("t.json", trace(0, ("solve", 0, 7), ("write", 7, 1), ("solve", 8, 2)))))
+    view.open_place(0)
+    assert [moment.second % 10 for moment in view.selection.time] == [7, 8]
+
+
+def test_a_filter_on_the_length_of_calls_goes_to_the_engine(store, write):
+    where = "region = 'residual' AND duration > 5.5ms"
+    text = f'[[property]]\nname = "p"\nwhere = "{where}"\ncondition = "ranks > 0"\nseconds = "sum(calls)"'
+    assert own(store, write, text)["p"]["seconds"] == 6 * 5
 
 
 def test_the_report_has_the_findings(store, tmp_path):

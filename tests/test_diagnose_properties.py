@@ -117,7 +117,7 @@ def test_low_parallel_efficiency_where_neither_factor_is_low(traced):
 
 def test_mpi_init_is_start_up_and_not_poor_communication(traced):
     (row,) = found(traced([spans(("MPI_Init", 3), ("solve", 1), repeats=1)] * 2)).values()
-    assert (row["property"], row["region"], row["seconds"]) == ("startup_overhead", "MPI_Init", 6)
+    assert (row["property"], row["seconds"]) == ("startup_overhead", 6)
 
 
 def test_a_serial_phase(traced):

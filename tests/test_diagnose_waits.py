@@ -4,9 +4,11 @@ import itertools
 
 import dask
 import numpy as np
+import otf2
 import programs
 import pytest
 from programs import Program
+from trace_writers import otf2_archive
 
 import hpcperf
 from hpcperf.diagnosis.language.vocabulary import WAIT_STATES
@@ -259,6 +261,28 @@ def test_an_idle_master_is_no_finding(stored):
     program = programs.master_worker(dispatch=0.1)
     assert program.waits["late_sender", 0] > 0.3e9
     assert hpcperf.diagnose(stored(program)).rows() == []
+
+
+def test_each_thread_of_a_rank_has_its_own_waits(tmp_path, ingest):
+    """Rank 1 receives on two threads at once, each its own tag, and rank 0 sends 3 s and 5 s into each round."""
+    with otf2_archive(tmp_path / "t", 2) as archive:
+        group = archive.defined.group("world", otf2.GroupType.COMM_GROUP, otf2.Paradigm.MPI, members=[0, 1])
+        world = archive.defined.comm("world", group=group)
+        sender, receivers = archive.mains[0], [archive.mains[1], archive.location(1, "thread 1")]
+        archive.on(sender).enter(0, archive.region("main"))
+        for start, tag in itertools.product(range(0, 100, 10), (0, 1)):
+            sent = (start + 3 + 2 * tag) * 10**9
+            for location, name, enter, record, peer in (
+                (sender, "MPI_Send", sent, "mpi_send", 1),
+                (receivers[tag], "MPI_Recv", start * 10**9, "mpi_recv", 0),
+            ):
+                out = archive.on(location)
+                out.enter(enter, archive.region(name))
+                getattr(out, record)(sent + 10 + 10 * (1 - peer), peer, world, tag, 8)
+                out.leave(sent + 30, archive.region(name))
+    result = hpcperf.diagnose(ingest(tmp_path / "t"))
+    assert result.details["ranks"].rows()[1]["late_sender"] == 80
+    assert (result.rows()[0]["seconds"], result.rows()[0]["culprits"]) == (80, [0])
 
 
 def grid(side):

@@ -8,17 +8,25 @@ import numpy as np
 
 from hpcperf.model.shapes import Array
 
-_CALL = r"(?:^|/)p?mpi_"
+_OPENMP = r"(?:^|/)(?:!\$omp |openmp[_ ]|omp[._ ])"
+
+
+def _call(names: str, end: str = "$") -> str:
+    """Fortran adds an underscore to an MPI call's name, and TAU a pair of brackets."""
+    return rf"(?:^|/)p?mpi_(?:{names})_?(?:\(\))? *{end}"
+
+
 _PATTERNS = {
     "mpi": r"(?:^|/)(?:p?mpi|p?shmem|gaspi)_",
-    "init": _CALL + r"(?:init|init_thread)_?(?:/|$)",
-    "point_to_point": _CALL
-    + r"(?:i?[bsr]?send|i?m?recv|sendrecv\w*|(?:wait|test|start)(?:all|any|some)?|i?m?probe)_?$",
-    "posts": _CALL + r"(?:im?recv|start|startall)_?$",
-    "can_wait": _CALL + r"(?:[sr]?send|m?recv|sendrecv\w*|wait(?:all|any|some)?|m?probe|barrier|bcast|(?:neighbor_)?"
-    r"(?:all)?(?:gather|toall)[vw]?|scatterv?|(?:all)?reduce|reduce_scatter\w*|(?:ex)?scan|win_(?:fence|wait|lock))_?$",
-    "openmp": r"(?:^|/)(?:!\$omp |openmp |omp[._ ])",
-    "openmp_barrier": r"(?:^|/)(?:!\$omp |openmp |omp[._ ])(?:implicit[_ ]|explicit[_ ]|i)?barrier",
+    "init": _call("init|init_thread", end="(?:/|$)"),
+    "point_to_point": _call(r"i?[bsr]?send|i?m?recv|sendrecv\w*|(?:wait|test|start)(?:all|any|some)?|i?m?probe"),
+    "posts": _call("im?recv|start|startall"),
+    "can_wait": _call(
+        r"[sr]?send|m?recv|sendrecv\w*|wait(?:all|any|some)?|m?probe|barrier|bcast|scatterv?|(?:ex)?scan"
+        r"|(?:neighbor_)?(?:all)?(?:gather|toall)[vw]?|(?:all)?reduce|reduce_scatter\w*|win_(?:fence|wait|lock)"
+    ),
+    "openmp": _OPENMP,
+    "openmp_barrier": _OPENMP + r"(?:implicit[_ ]|explicit[_ ]|i)?barrier",
 }
 
 

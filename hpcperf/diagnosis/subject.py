@@ -165,18 +165,24 @@ class Subject:
             for name in sorted(names & self.sums.lacks.keys()):
                 raise Unavailable(self.sums.lacks[name])
             return self.blame.sums
-        calls = [node for node in need.call.walk() if isinstance(node, Call)]
-        is_of_sums = all(
-            one.function in OVER_SUMS and (one.per or one.distinct or one.function == "sum") for one in calls
-        )
-        is_known = names <= self.sums.columns.keys() & {*words.KEYS, *words.MEASURES}
-        return self.sums if names & words.OWN_NAMES or (is_of_sums and is_known) else None
+        return self.sums if names & words.OWN_NAMES or self._is_summed(need) else None
+
+    def _is_summed(self, need: Need) -> bool:
+        """Whether the agents' sums give just what a query would."""
+        for call in (node for node in need.call.walk() if isinstance(node, Call)):
+            is_total = call.function == "sum" and isinstance(call.arguments[0], Name)
+            if not (is_total or call.distinct or (call.per and call.function in OVER_SUMS)):
+                return False
+        is_known = need.mentions <= self.sums.columns.keys() & {*words.KEYS, *words.MEASURES}
+        return is_known and (need.where is None or need.where.names() <= set(words.KEYS))
 
     def require(self, need: Need) -> None:
         if (table := self.table_for(need)) is None:
             self.answer(need)
             return
         table.require(need)
+        for name in sorted(need.where.names() & words.MEASURES.keys() if need.where else ()):
+            raise Unavailable(f"{need.call} cannot be filtered by {name}")
         for test in conjuncts(need.where):
             if isinstance(test, Test) and test.operator == "=" and str(test.subject) in ("region", "phase", "path"):
                 values, wanted = set(decode(self.sums.columns[str(test.subject)])), test.operands[0]

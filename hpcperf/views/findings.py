@@ -3,6 +3,7 @@
 from html import escape
 from typing import Any
 
+import pandas as pd
 import panel as pn
 import param
 
@@ -11,12 +12,15 @@ from hpcperf.model.result import Result
 from hpcperf.views.charts.parts import FONT, MUTED, RULE
 from hpcperf.views.chosen import Chosen
 from hpcperf.views.results import Answer, ResultView, pictured
+from hpcperf.views.selection import quoted_text, rank_condition
 from hpcperf.views.style import GREY, RED
 from hpcperf.views.text import text_pane
 
 _MOST_CARDS = 30
 #: The timeline shows all ranks of a run up to this size, and else this many culprits and as many who wait.
 _FEW_RANKS, _RANKS_SHOWN = 32, 8
+#: A finding that is of no single wait opens one of this many parts of the run.
+_PARTS = 10
 _THRESHOLDS = {"1 %": 0.01, "2 %": 0.02, "5 %": 0.05, "10 %": 0.1}
 
 
@@ -26,7 +30,7 @@ def _card(row: dict[str, Any]) -> str:
         if row[name] is not None:
             figures.append(f"{row[name]:,.0f} {form[-1]}" if row[name] >= 1e4 else form.format(row[name]))
     place = f" in {escape(row['region'])}" if row["region"] else ""
-    also = f" Accounts for {escape(', '.join(row['also']))}." if row["also"] else ""
+    also = f"<br>Accounts for {escape(', '.join(row['also']))}." if row["also"] else ""
     colour = GREY if row["property"].startswith("startup_") else RED
     return (
         f'<div style="font:13px/1.5 {FONT};border-left:4px solid {colour};border-bottom:1px solid {RULE};'
@@ -97,11 +101,26 @@ class Findings(ResultView):
         self._cards[:] = rows
 
     def open_place(self, index: int) -> None:
-        """Choose the ranks of the finding in that row, and the time around its longest wait if it is of waits."""
+        """Choose the ranks of the finding in that row, and the time of its longest wait or else of its region."""
         assert self.result is not None
         row = self.result.rows()[index]
         is_small = len(self.store.outline().run(row["run"]).ranks) <= _FEW_RANKS
         ranks = [] if is_small else row["culprits"][:_RANKS_SHOWN] + row["ranks"][:_RANKS_SHOWN]
-        time = None if row["start"] is None else (row["start"], row["end"])
+        time = self._busiest_time(row) if row["start"] is None else (row["start"], row["end"])
         self.selection.param.update(run=row["run"], time=time, ranks=ranks, nodes=[])
         self.param.trigger("place_opened")
+
+    def _busiest_time(self, row: dict[str, Any]) -> tuple[Any, Any] | None:
+        """The part of the run in which the finding's ranks spend the most time in its region."""
+        if not row["region"] or self.result is None:
+            return None
+        step = max(round(self.result.details["efficiencies"].rows()[0]["run_time"] / _PARTS * 1e9), 1)
+        where = (
+            f"run = {quoted_text(row['run'])} AND {rank_condition((row['culprits'] or row['ranks'])[:_RANKS_SHOWN])}"
+        )
+        where += f" AND {'phase' if row['region'] == row['phase'] else 'region'} = {quoted_text(row['region'])}"
+        bins = self.store.ask(f"SELECT sum(duration) AS x WHERE {where} GROUP BY time({step}ns)").to_pandas().dropna()
+        if bins.empty:
+            return None
+        start = bins.loc[bins["x"].idxmax()].iloc[0]
+        return start, start + (pd.Timedelta(step) if isinstance(start, pd.Timestamp) else step / 1e9)

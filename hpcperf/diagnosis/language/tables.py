@@ -12,7 +12,7 @@ from hpcperf.kernels.groups import float_sums, group_rows
 from hpcperf.model.shapes import Array
 from hpcperf.query.conditions import evaluate, truth
 from hpcperf.query.syntax import Call, Literal, Name, Node
-from hpcperf.query.values import Coded, Column, decode, select
+from hpcperf.query.values import Coded, Column, decode, is_unattributed, select
 
 Group = tuple[Any, ...]
 
@@ -94,12 +94,15 @@ class Sums:
             def inner(node: Node) -> Array | None:
                 return self._aggregate(node, finer)[1] if isinstance(node, Call) else None
 
-            values = 1.0 if call.distinct else evaluate(argument, inner)
+            if call.distinct:
+                values: Any = ~is_unattributed(decode(select(self.columns[str(argument)], rows)))
+            else:
+                values = evaluate(argument, inner)
         else:
             values = 1.0 if argument == Name("*") else self._by_row(argument)
         values = np.ascontiguousarray(np.broadcast_to(values, len(rows)), float)
         groups, first = self._group(keys, rows)
-        if call.function == "sum":
+        if call.function == "sum" or call.distinct:
             return rows[first], float_sums(groups, values.copy(), len(first))
         grouped = pd.Series(values).groupby(groups)
         if isinstance(level := call.arguments[-1], Literal) and call.function == "percentile":
