@@ -1,6 +1,6 @@
 """Plans for the simulator's nodes, which are then run there: predicted against true saving and slowdown.
 
-python benchmarks/plan_accuracy.py [--seeds 10]
+python benchmarks/plan_accuracy.py [--seeds 20]
 
 The planner gets the files only. Each seed is another program, with other shares of memory, lengths and imbalance.
 """
@@ -12,14 +12,13 @@ from pathlib import Path
 import pandas as pd
 
 import hpcperf
-from hpcperf.simulate.frequencies import simulate_frequencies
 
 LIMITS = (2, 5, 10)
 GIGAHERTZ = (3.0, 2.6, 2.2, 1.8, 1.2)
 
 
 def trials(folder, seed):
-    nodes, store = simulate_frequencies(folder, seed=seed), folder / "store.zarr"
+    nodes, store = hpcperf.simulate_frequencies(folder, seed=seed), folder / "store.zarr"
     runs = {}
     for gigahertz in GIGAHERTZ:
         run = runs[gigahertz] = nodes.run(gigahertz * 1e9)
@@ -43,7 +42,7 @@ def trials(folder, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=20)
     rows = []
     for seed in range(parser.parse_args().seeds):
         with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,6 @@
 """Leaves inner settings out of real sweeps, and sets what `tune predict` says of them against what was measured.
 
-python benchmarks/sweep_accuracy.py [--data ../shared/data/sweeps] [--most 8]
+python benchmarks/sweep_accuracy.py [--data ../shared/data/sweeps] [--most 12]
 
 Settings go by whole values of a knob: one at a time, at most `--most` of them, or every other inner value at once.
 """
@@ -41,7 +41,7 @@ def trials(measured, knobs, most, random):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared" / "data" / "sweeps")
-    parser.add_argument("--most", type=int, default=8)
+    parser.add_argument("--most", type=int, default=12)
     given, random, tables = parser.parse_args(), np.random.default_rng(0), []
     for name, (pattern, knobs, per) in SWEEPS.items():
         rows = hpcperf.tune.front(*sorted(given.data.glob(pattern)), over=knobs, per=per, all=True).to_pandas()

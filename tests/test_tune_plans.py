@@ -11,18 +11,16 @@ import pytest
 import hpcperf
 from hpcperf import HpcperfError, tune
 from hpcperf.model.power import Measurement, NodeProfile, read_plan, read_profile, write
-from hpcperf.simulate.frequencies import simulate_frequencies
 from hpcperf.tuning.planning.forecast import Conditions, Forecast
 from hpcperf.tuning.planning.program import Order, Program
 from hpcperf.tuning.sequence import network
-from hpcperf.views import Timeline
-from hpcperf.views.pareto import Pareto, Tuning
+from hpcperf.views import Pareto, Timeline, Tuning
 
 
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
     folder = tmp_path_factory.mktemp("nodes")
-    nodes = simulate_frequencies(folder, seed=21, iterations=10)
+    nodes = hpcperf.simulate_frequencies(folder, seed=21, iterations=10)
     runs = {gigahertz: nodes.run(gigahertz * 1e9) for gigahertz in (3.0, 2.4, 1.8)}
     for gigahertz, run in runs.items():
         store = hpcperf.ingest(
@@ -169,3 +167,19 @@ def test_the_plan_is_drawn(world):
     )
     for drawn in (result, tune.place(store, run="at-3.0"), tune.predict(store, over="frequency", at="frequency=2")):
         assert hv.render(drawn.plot())
+
+
+def test_time_outside_the_phases_saves_nothing(ingest, tmp_path):
+    """Half of the run is in no region, and the other half could draw a third of the power for free."""
+    trace = pd.DataFrame({"start[s]": [0, 3], "end[s]": [1, 4], "rank": 0, "region": "copy"})
+    measurements = [
+        Measurement(
+            pattern=pattern, frequency=clock * 1e9, time=3 / clock if pattern == "compute" else 1, power=50 * clock
+        )
+        for pattern in ("compute", "memory")
+        for clock in (1, 3, 1, 3)
+    ]
+    write(NodeProfile(measurements=measurements, switch_time=0), tmp_path / "profile.json")
+    options = {"profile": tmp_path / "profile.json", "bound": "copy=memory", "max_slowdown": "20%"}
+    result = tune.plan(ingest(trace, format="intervals", phase="copy"), **options, table="strategies")
+    assert result.rows()[0]["predicted_saving"] == pytest.approx(100 / 3)

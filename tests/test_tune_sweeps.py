@@ -118,6 +118,12 @@ def test_workbook_and_several_files(write, tmp_path):
     assert [row["cores"] for row in tune.front(path, over="cores", where="clock=2500MHz", all=True).rows()] == [2, 4]
 
 
+def test_slips_in_a_knob_are_reported(write):
+    text = CLEAN + "2x,2.5,50,4000\n#REF!,2.5,50,4000\n"
+    notes = " ".join(tune.front(write("slips.csv", text), over="cores,clock").notes)
+    assert "since '2x' is no number" in notes and "rows with no cores (1; the first is line 7)" in notes
+
+
 def test_unfinished_cache_with_failures(write):
     entries = [
         {"block": 32, "tile": "a", "time": 2.0, "nvml_energy": 0.5},

@@ -42,8 +42,10 @@ def rated(workload: Workload, prices: Prices | None, notes: list[str]) -> pd.Dat
     if prices:
         rows = prices.priced(rows)
         objectives.append("cost")
-        if unpriced := [workload.describe(row) for _, row in rows[rows["cost"].isna()].head(9).iterrows()]:
-            notes.append(workload.about(f"There is no price for {listing(unpriced)}; they compete in time and energy."))
+        if rows["cost"].isna().any():
+            unpriced = rows.loc[rows["cost"].isna(), prices.keys].drop_duplicates().astype(str).agg("/".join, axis=1)
+            text = f"There is no price for {'/'.join(prices.keys)} {listing(unpriced)}, so only time and energy count."
+            notes.append(workload.about(text))
     rows = against(rows, rows.iloc[0])
     marks: list[list[str]] = [[] for _ in range(len(rows))]
     for name, mark in _MARKS.items():

@@ -189,7 +189,7 @@ class _Chooser:
         self._note(f"The choice is a prediction, and holds at the upper ends of its {confidence} intervals. {other}")
 
     def _summary(self, row: pd.Series) -> str:
-        figures = f"{row['time']:.6g} s ({100 * (row['time'] / self._baseline['time'] - 1):+.3g} %), "
+        figures = f"{row['time']:.6g} s ({100 * (row['time'] / self._baseline['time'] - 1):+z.1f} %), "
         figures += f"{row['energy']:.6g} J, {row['power']:.5g} W"
         figures += f", cost {row['cost']:.5g}" if self._wishes.prices else ""
         return f"{self._workload.describe(row)}: {figures}{'' if row['measured'] else ', predicted'}"
@@ -207,7 +207,7 @@ class _Chooser:
         limits = self._wishes.limits
         missed = overshoots(limits, judged.loc[[closest]], self._baseline)[:, 0]
         misses = (
-            f"{limit.text} by {100 * np.expm1(excess):.3g} % of its {limit.column}"
+            f"{limit.text} by {100 * np.expm1(excess):.2f} % in {limit.column}"
             for limit, excess in zip(limits, missed, strict=True)
             if excess > 0
         )

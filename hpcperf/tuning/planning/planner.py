@@ -19,6 +19,8 @@ from hpcperf.tuning.search.variables import Steps
 
 _MOST_ENUMERATED, _EVALUATIONS = 300_000, 20_000
 _ENDS = (0.05, 0.95)
+#: The rest of the limit is held back, since no two runs take the same time even under one plan.
+_USABLE = 0.9
 #: Linux's schedutil asks for this multiple of the utilisation, as a share of the highest frequency.
 _HEADROOM = 1.25
 _UNITS = {
@@ -51,7 +53,7 @@ class Planner:
         given = Conditions(*(table[0][self._phases, plans] for table in self._tables))
         switches = self._forecast.switches(plans)
         slow = self._forecast.totals(given._replace(stretch=self._slow[self._phases, plans]), switches)[0]
-        excess = np.maximum(slow / self._before[0][0] - 1 - limit - 1e-12, 0)
+        excess = np.maximum(slow / self._before[0][0] - 1 - _USABLE * limit - 1e-12, 0)
         return np.column_stack([*self._forecast.totals(given, switches), excess])
 
     def _best(self, plans: Array, limit: float) -> Array:
@@ -146,6 +148,8 @@ class Planner:
     def _default(self, plan: Array) -> int:
         """For time in no listed phase. If the trace has next to none, nothing is known of it, so it stays as it was."""
         phases = self._program.phases
+        if np.all(plan == plan[0]):
+            return int(plan[0])
         is_planned = NONE in phases and not self._forecast.follows[phases.index(NONE)]
         return int(plan[phases.index(NONE)]) if is_planned else self._response.traced
 

@@ -23,7 +23,9 @@ KINDS = (COMPUTE, COMMUNICATION, IO)
 _DRAWN_VISITS = 2000
 #: Ranks are taken to meet in a phase if one waits there for this share of the run.
 _MEETING_WAIT = 1e-4
-_LEAST_COVERAGE = 0.9
+_LEAST_COVERAGE, _LEAST_OUTSIDE = 0.9, 1e-3
+#: The daemon does not switch for a gap between two phases that is shorter than this.
+_INSTANT = SECOND // 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,28 +82,31 @@ def read_program(catalog: Catalog, run: Run, meter: str | None) -> Program:
     if not run.has("states") or run.clock == Clock.ORDER or run.end <= run.start:
         raise HpcperfError(f"Run {run.name} has no timeline. A plan needs a trace with time stamps and phases.")
     waits, notes = waits_by_phase(catalog, run.name)
-    phases = sorted(set(waits["phase"]))
-    if not phases:
+    if waits.empty:
         raise HpcperfError(f"Run {run.name} has no ranks with phases, so there is nothing to plan.")
+    elapsed = (run.end - run.start) / SECOND
+    # A program works outside its regions too, as it starts for one. What holds for every rank is taken for such work.
+    outside = elapsed - waits.groupby("rank")["duration"].sum().max()
+    outside = outside if outside > _LEAST_OUTSIDE * elapsed else 0.0
+    phases = sorted({*waits["phase"], *([NONE] if outside else [])})
     if len(phases) > MOST_PHASES:
         raise HpcperfError(f"Run {run.name} has {len(phases):,} phases, and a plan is limited to {MOST_PHASES}.")
-    if waits["wait"].isna().any() and waits["in_mpi"].any():
-        notes = [*notes, "There are no records of messages, so no wait is known and none is counted as slack."]
     duration, wait = (
         waits.pivot(index="rank", columns="phase", values=name).reindex(columns=phases).fillna(0).to_numpy(float)
         for name in ("duration", "wait")
     )
+    duration = duration + outside * (np.array(phases) == NONE)
     if not run.marks_phases:
         notes = [*notes, "The run marks no phases, so its activities stand in. The daemon needs marked phases."]
     totals = _Totals(catalog, run, meter, phases)
     return Program(
         run=run.name,
-        elapsed=(run.end - run.start) / SECOND,
+        elapsed=elapsed,
         nodes=len(run.nodes) or 1,
         phases=phases,
         busy=duration - wait,
         wait=wait,
-        work=totals.work(wait.sum(axis=0) / np.maximum(duration.sum(axis=0), 1e-300)),
+        work=totals.work(wait.sum(axis=0) / np.maximum(duration.sum(axis=0), 1e-300), outside * len(duration)),
         order=_order(run, phases, duration.mean(axis=0)),
         cache_misses=totals.cache_misses(),
         energy=totals.energy(),
@@ -126,13 +131,17 @@ class _Totals:
         values = self._ask("sum", measure, "phase").groupby("phase")["value"].sum(min_count=1)
         return None if values.isna().all() else np.asarray(values.reindex(self._phases).fillna(0))
 
-    def work(self, waiting: Array) -> Array:
-        """`waiting` is the share of each phase that is waits, which lie inside its communication."""
+    def work(self, waiting: Array, outside: float) -> Array:
+        """`waiting` is the share of each phase that is waits, which lie inside its communication.
+
+        `outside` is the seconds in no region, which count as computing.
+        """
         rows = self._ask("sum", "duration", "phase", "activity")
         kinds = rows["activity"].map({COMMUNICATION: 1, SYNCHRONIZATION: 1, IO: 2}).fillna(0).to_numpy(int)
         places = pd.Index(self._phases).get_indexer(rows["phase"])
         shares = np.zeros((len(self._phases), len(KINDS)))
         np.add.at(shares, (places[places >= 0], kinds[places >= 0]), rows["value"].to_numpy()[places >= 0])
+        shares[np.array(self._phases) == NONE, 0] += outside
         shares[:, 1] = np.maximum(shares[:, 1] - waiting * shares.sum(axis=1), 0)
         shares[shares.sum(axis=1) == 0, 0] = 1
         return np.asarray(shares / shares.sum(axis=1, keepdims=True))
@@ -161,14 +170,15 @@ def _order(run: Run, phases: list[str], seconds: Array) -> Order:
     """From the first rank's main thread, a block at a time."""
     location = min(place for place in run.state_blocks if run.location_values["rank"][place] != MISSING)
     of_context = pd.Index(phases).get_indexer(run.context_values("phase"))
-    # A phase that is not listed is the time outside every region.
-    of_context[of_context < 0] = phases.index(NONE) if NONE in phases else -1
+    none = phases.index(NONE) if NONE in phases else -1
     changes, visits = np.zeros((len(phases), len(phases))), np.zeros(len(phases))
     reader, before, starts, drawn = ChunkReader(), np.array([-1]), list[float](), list[int]()
     for states, block in run.state_blocks[location]:
         current = of_context[states.contexts[reader.blocks(states.table, "context", block)]]
         times = reader.blocks(states.table, "time", block)
-        kept = (current >= 0) & (np.diff(times, append=states.table.end[block]) > 0)
+        lengths, in_none = np.diff(times, append=states.table.end[block]), np.r_[False, current == none, False]
+        is_gap = in_none[1:-1] & ~in_none[:-2] & ~in_none[2:] & (lengths < _INSTANT)
+        kept = (current >= 0) & (lengths > 0) & ~is_gap
         current, times = np.r_[before, current[kept]], times[kept]
         entered = np.flatnonzero(current[1:] != current[:-1])
         left, came = current[entered], current[entered + 1]

@@ -9,7 +9,7 @@ import pandas as pd
 
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.power import NodeProfile
-from hpcperf.model.shapes import Array
+from hpcperf.model.shapes import NONE, Array
 from hpcperf.tuning.planning.program import Program
 
 DRAWS = 400
@@ -215,12 +215,13 @@ def from_runs(traced: Program, runs: list[tuple[float, Program]], random: np.ran
     for frequency, run in runs:
         if run.energy is None:
             raise HpcperfError(f"Run {run.run} has no meter that covers it. Import its power log, or give --profile.")
-        if run.phases != traced.phases or run.busy.shape != traced.busy.shape:
+        if {*run.phases, NONE} != {*traced.phases, NONE} or len(run.busy) != len(traced.busy):
             raise HpcperfError(
                 f"Run {run.run} has other phases or ranks than {traced.run}. Name the runs of one program with --run."
             )
-        watts = run.energy / run.nodes / np.maximum(run.seconds, 1e-12)
-        rows += zip(run.phases, [frequency] * len(watts), np.maximum(run.busy.sum(axis=0), 1e-12), watts, strict=True)
+        for phase in traced.phases:
+            # Time in no phase may be too little to show in some of the runs.
+            rows.append((phase, frequency, *_time_and_power(run if phase in run.phases else traced, phase)))
     table = pd.DataFrame(rows, columns=["phase", "frequency", "time", "power"]).set_index(["phase", "frequency"])
     times, watts = (
         np.stack(
@@ -231,6 +232,12 @@ def from_runs(traced: Program, runs: list[tuple[float, Program]], random: np.ran
     notes = [f"Each phase's time and power are from {len(runs)} runs at {len(frequencies)} frequencies."]
     unknown = np.full(len(traced.phases), np.nan)
     return Response(frequencies, place, times / times[..., [place]], watts, watts, unknown, notes)
+
+
+def _time_and_power(run: Program, phase: str) -> tuple[float, float]:
+    place = run.phases.index(phase)
+    joules = np.nan if run.energy is None else run.energy[place]
+    return max(run.busy[:, place].sum(), 1e-12), joules / run.nodes / max(run.seconds[place], 1e-12)
 
 
 def _scatter(values: pd.Series, frequencies: Array) -> float:

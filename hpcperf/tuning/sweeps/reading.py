@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from hpcperf.readers.source import Source
 from hpcperf.store.catalog import Catalog
 from hpcperf.tuning.sweeps import kernel_tuner, stores
 from hpcperf.tuning.sweeps.sheet import Sheet, plain
-from hpcperf.tuning.sweeps.sweep import RESERVED, Sweep, averaged, knob_of
+from hpcperf.tuning.sweeps.sweep import RESERVED, Knob, Sweep, averaged, knob_of, prefixed_number
 
 _USUAL_NAMES = {"time": ("time", "elapsed"), "energy": ("energy",), "power": ("power",)}
 _TIME_WORDS = re.compile(r"\b(time|runtime|walltime|elapsed|duration|seconds)\b")
@@ -159,6 +160,7 @@ def _of_sheets(sheets: list[Sheet], request: Request, notes: list[str]) -> Sweep
         if len({isinstance(value, str) for value in runs[name]}) > 1:
             runs[name] = runs[name].map(str)
     keys = [knob_of(name, unit, runs[name]) for name, unit in units.items()]
+    notes += [note for key in keys if not key.is_numeric for note in _about_names(key)]
     notes += _about_repeats(runs, pd.concat([piece.others for piece in pieces], ignore_index=True), list(units))
     per, knobs = keys[: len(request.per)], keys[len(request.per) :]
     return Sweep(per, knobs, averaged(runs, keys), list(dict.fromkeys(notes)))
@@ -259,6 +261,17 @@ def _likely(sheet: Sheet, dimension: str, settings: set[int]) -> list[int]:
         is_named,
     ]
     return next((found for test in tests if (found := list(filter(test, columns)))), [])
+
+
+def _about_names(key: Knob) -> list[str]:
+    """One slip in typing turns a column of numbers into names, or one name into two."""
+    notes, odd = [], [level for level in key.levels if prefixed_number(level) is None]
+    if len(odd) <= len(key.levels) / 2:
+        notes.append(f"The values of {key.name} are taken for names, since {listing(map(repr, odd), 3)} is no number.")
+    spellings = Counter(level.casefold() for level in key.levels)
+    if alike := [repr(level) for level in key.levels if spellings[level.casefold()] > 1]:
+        notes.append(f"Values of {key.name} that differ only in letter case were kept apart: {listing(alike)}.")
+    return notes
 
 
 def _about_repeats(runs: pd.DataFrame, others: pd.DataFrame, keys: list[str]) -> list[str]:

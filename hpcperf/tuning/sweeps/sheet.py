@@ -26,7 +26,8 @@ from hpcperf.readers.tables.table import Table, commonest
 MOST_ROWS = 1_000_000
 #: Elsewhere these stand for no value, but a run can be made with compression `none` or with turbo `disabled`.
 _SETTINGS = {"none", "nil", "disabled"}
-_UNSET = (text.PLACEHOLDERS - _SETTINGS) | {NONE}
+_UNSET = (text.PLACEHOLDERS - _SETTINGS) | {NONE, "inf", "-inf", "infinity", "-infinity"}
+_UNSET |= {"#ref!", "#value!", "#div/0!", "#name?", "#num!", "#null!"}
 #: A setting such as 2d or 1A is a name, though it spells a unit.
 _SETTING_DIMENSIONS = ("frequency", "power", "data", "percentage", "voltage")
 _SUMMARY = r"(?i)^\s*(grand )?(totals?|sum|summe|gesamt|mean|average|avg)\s*:?\s*$"

@@ -5,6 +5,7 @@ from typing import Any
 import holoviews as hv
 
 from hpcperf.model.result import Result
+from hpcperf.views.plots.tune import as_title
 from hpcperf.views.style import BLUE, ORANGE, PANEL, titled
 
 
@@ -15,6 +16,5 @@ def plot(result: Result) -> Any:
         hv.Curve((rows["elapsed"], rows[name]), *axes, label=name).opts(color=colour, line_width=1)
         for name, colour in (("measured", BLUE), ("estimated", ORANGE))
     ]
-    return hv.Overlay(curves).opts(
-        **PANEL, title=f"{rows['node'][0]}, left out of the training", legend_position="right"
-    )
+    title = as_title(f"{rows['node'][0]}, left out of the training")
+    return hv.Overlay(curves).opts(**PANEL, title=title, legend_position="right")

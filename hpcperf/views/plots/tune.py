@@ -93,8 +93,13 @@ def front_panel(tradeoffs: Tradeoffs, workload: str, slowdown: float | None = No
     # The slowest configurations would squeeze the front into a corner; the wheel zooms out to them.
     ranges = {"xlim": _around(min(limits), max(limits)), "ylim": _around(shown["energy"].min(), shown["energy"].max())}
     return hv.Overlay(layers).opts(
-        **_SHAPE, **ranges, title=workload or "Energy against time", legend_position="top_right"
+        **_SHAPE, **ranges, title=as_title(workload or "Energy against time"), legend_position="top_right"
     )
+
+
+def as_title(text: str) -> str:
+    """HoloViews reads a title as a template."""
+    return text.replace("{", "{{").replace("}", "}}")
 
 
 def _around(low: float, high: float) -> tuple[float, float]:
