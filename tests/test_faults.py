@@ -21,7 +21,8 @@ from samples import answers, series, trace
 
 import hpcperf
 from hpcperf import HpcperfError
-from hpcperf.importer import parts as importing
+from hpcperf.importer import ingest as importing
+from hpcperf.importer import merging, parts
 from hpcperf.importer.parts import import_batch
 from hpcperf.store import workspaces
 
@@ -120,6 +121,28 @@ def test_an_import_stopped_at_any_point(old, new, tmp_path, monkeypatch, fault, 
     assert (landed[0], landed[-1]) == (False, True)
 
 
+def import_and_merge(store, source, point):
+    merging._FAN_IN = 2
+    return import_with_fault(store, source, point and "kill", point)
+
+
+def test_an_import_killed_while_it_merges_loses_nothing(write, new, tmp_path):
+    for day in range(2):
+        hpcperf.ingest(
+            tmp_path / "old", write(f"{day}.csv", series("power (W)", *[(10 * day + t, 100) for t in range(10)]))
+        )
+    whole = shutil.copytree(tmp_path / "old", tmp_path / "whole")
+    changes = Fork(import_and_merge, whole, new, 0).outcome()
+    assert any(whole.glob("derived/merge.*"))
+    renames = [point for point, event in enumerate(changes, 1) if event == "os.rename"]
+    # The import's own parts and commit come first, and the cube last.
+    for point in {*renames[3:], *range(renames[2] + 1, renames[-2], 9)}:
+        store = shutil.copytree(tmp_path / "old", tmp_path / f"point-{point}")
+        assert Fork(import_and_merge, store, new, point).outcome() == -signal.SIGKILL
+        assert answers(hpcperf.open(store), "SELECT count(power), sum(energy)") == [(20, 1900)]
+        assert not hpcperf.check(store).rows()
+
+
 def import_slowly(store, sources, started):
     """An import on threads that goes on spilling rows until something stops it."""
 
@@ -131,7 +154,7 @@ def import_slowly(store, sources, started):
 
         return import_batch([batch[0]._replace(read=again)], *rest)
 
-    importing.import_batch = endless
+    parts.import_batch = endless
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with dask.config.set({"hpcperf.batch-rows": 1}), pytest.raises(KeyboardInterrupt):
         hpcperf.ingest(store, sources, run="new")
@@ -203,7 +226,7 @@ def test_an_import_whose_workspace_was_taken_for_a_leftover_commits_nothing(old,
         return written
 
     before = files(old)
-    monkeypatch.setattr(importing, "import_batch", swept)
+    monkeypatch.setattr(parts, "import_batch", swept)
     with pytest.raises(HpcperfError, match="run the command again"):
         hpcperf.ingest(old, new[0])
     assert files(old) == before
