@@ -192,7 +192,7 @@ def test_an_ambiguous_date_is_refused(write, ingest):
 
 def test_any_bytes(tmp_path, ingest):
     (tmp_path / "log").write_bytes(
-        b"\xef\xbb\xbf2026-03-02 10:00:00 a caf\xe9 \x01\n\0\0\x002026-03-02 10:00:01 a \xc3\xa9 1"
+        b"\xef\xbb\xbf2026-03-02 10:00:00 a caf\xe9 \x01\n\0\0\x002026-03-02 10:00:01 \x1b[31ma\x1b[0m \xc3\xa9 1"
     )
     store = ingest(tmp_path / "log", pattern=PLAIN)
     assert rows(store, "SELECT message, template FROM logs") == [("caf\ufffd \x01", "caf\ufffd"), ("é 1", "é <*>")]
@@ -282,7 +282,8 @@ def test_a_log_with_no_wall_clock(write, ingest):
         untimed.ask("SELECT count(*) FROM logs GROUP BY time(1s)")
 
 
-def test_many_labels_stay_whole_and_open_with_xarray(write, ingest):
+def test_many_labels_stay_whole_and_open_with_xarray(write, ingest, monkeypatch):
+    monkeypatch.setattr("hpcperf.readers.spool._MOST_HELD_BYTES", 1000)
     count = 140_000
     lines = "".join(f"{n}|j{n % 135_000}|COMPLETED\n" for n in range(count))
     with dask.config.set({"hpcperf.batch-bytes": 1 << 16}):

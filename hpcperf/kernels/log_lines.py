@@ -6,7 +6,7 @@ from hpcperf.kernels.compiler import compiled, in_place
 from hpcperf.model.shapes import Array
 
 _NEWLINE, _RETURN, _BLANK, _TAB, _COLON, _OPEN, _CLOSE, _ZERO, _NINE = b"\n\r \t:[]09"
-_DOT, _COMMA, _DASH, _LESS, _GREATER, _UPPER_A, _LOWER_Z = b".,-<>Az"
+_DOT, _COMMA, _DASH, _LESS, _GREATER, _UPPER_A, _LOWER_Z, _ESCAPE = b".,-<>Az\x1b"
 _MONTHS = np.array([int.from_bytes(name) for name in b"jan feb mar apr may jun jul aug sep oct nov dec".split()])
 _LONGEST_TAG, _STRIDE = 128, 128
 #: The columns of what `split_syslog` gives.
@@ -15,14 +15,14 @@ PRIORITY, PID, TIME, NODE, PROGRAM, MESSAGE = 0, 1, 2, 4, 6, 8
 
 @in_place
 def count_lines(data: Array) -> tuple[int, bool]:
-    """The newlines, and whether all bytes are ASCII and none is zero."""
+    """The newlines, and whether all bytes are ASCII and none is zero or an escape."""
     count = odd = 0
     for start in range(0, len(data), _STRIDE):
         # Sums that fit in a byte are taken many at a time.
         stride, newlines, bits = data[start : start + _STRIDE], np.uint8(0), np.uint8(0)
         for at in range(len(stride)):
             newlines = np.uint8(newlines + (stride[at] == _NEWLINE))
-            bits = np.uint8(bits | stride[at] | np.uint8(stride[at] - 1))
+            bits = np.uint8(bits | stride[at] | np.uint8(stride[at] - 1) | (stride[at] == _ESCAPE) << 7)
         count, odd = count + int(newlines), odd | int(bits)
     return count, odd < 128
 

@@ -1,4 +1,4 @@
-"""The labels of a text column, on disk, where there are too many to keep: a log's messages, or years of job ids."""
+"""The labels of a text column that has too many for a dictionary: a log's messages, or years of job ids."""
 
 import uuid
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ import pyarrow as pa
 MOST_KEPT_LABELS = 1 << 17
 #: The shapes whose readers can do without one code for each text.
 SPOOLED_SHAPES = ("jobs", "steps", "logs")
+_MOST_HELD_BYTES = 64 << 20
 _SCHEMA = pa.schema({"text": pa.large_string()})
 
 
@@ -18,21 +19,30 @@ class LabelSpool:
     def __init__(self, scratch: Path) -> None:
         self.count = 0
         self._scratch = scratch
-        self._files: list[Path] = []
+        self._held_bytes = 0
+        #: Arrow arrays, and then files.
+        self._batches: list[Any] = []
 
     def add(self, texts: Any) -> int:
         """Append texts, as an Arrow array or a list, and give the code of the first."""
+        batch = pa.array(texts, pa.large_string())
+        self._held_bytes += batch.nbytes
+        self._batches.append(batch if self._held_bytes <= _MOST_HELD_BYTES else self._spilled(batch))
+        self.count += len(batch)
+        return self.count - len(batch)
+
+    def _spilled(self, texts: Any) -> Path:
         self._scratch.mkdir(exist_ok=True)  # and not its parents, which a failed import may have just removed
-        self._files.append(self._scratch / uuid.uuid4().hex)
-        batch = pa.record_batch([pa.array(texts, pa.large_string())], schema=_SCHEMA)
-        with self._files[-1].open("wb") as file, pa.ipc.new_stream(file, _SCHEMA) as writer:
-            writer.write_batch(batch)
-        self.count += len(texts)
-        return self.count - len(texts)
+        path = self._scratch / uuid.uuid4().hex
+        with path.open("wb") as file, pa.ipc.new_stream(file, _SCHEMA) as writer:
+            writer.write_batch(pa.record_batch([texts], schema=_SCHEMA))
+        return path
 
     def drain(self) -> Iterator[Any]:
         """The texts in order, as Arrow arrays. They can be read once."""
-        for path in self._files:
-            with pa.OSFile(str(path)) as file:
-                yield pa.ipc.open_stream(file).read_next_batch().column(0)
-            path.unlink()
+        self._batches.reverse()
+        while self._batches:
+            batch = self._batches.pop()
+            yield (
+                pa.ipc.open_stream(batch.read_bytes()).read_next_batch().column(0) if isinstance(batch, Path) else batch
+            )

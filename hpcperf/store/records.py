@@ -1,6 +1,7 @@
 """Jobs and steps: the rows of all imports as one table, with each record once."""
 
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -89,18 +90,24 @@ class Records:
 
     def _stack_texts(self, name: str) -> tuple[Array, Any]:
         codes: list[Array] = []
-        labels: list[Any] = [_NONE]
+        labels, count = [_NONE], 1
+        firsts: dict[Path, tuple[int, int]] = {}  # small files are packed together, and share their labels
         for table in self._tables:
             if name not in table.columns:
-                own, texts = np.zeros(table.rows, np.int32), _NONE
-            elif table.columns[name].is_text:
-                own, texts = table.read_all(name), read_labels(table.folder, table.columns[name])
-            else:  # numbers in one dump and words in another
-                numbers = table.read_all(name)
-                own, distinct = pd.factorize(pd.Series(numbers).mask(numbers == MISSING).convert_dtypes())
-                texts = pa.array([*map(str, distinct), NONE], pa.large_string())
-            codes.append((own % len(texts) + sum(map(len, labels))).astype(np.int32))
-            labels.append(texts)
+                codes.append(np.zeros(table.rows, np.int32))
+                continue
+            info, own = table.columns[name], table.read_all(name)
+            if not info.is_text:  # numbers in one dump and words in another
+                own, distinct = pd.factorize(pd.Series(own).mask(own == MISSING).convert_dtypes())
+                labels.append(pa.array([*map(str, distinct), NONE], pa.large_string()))
+                first, size = count, len(labels[-1])
+            elif (array := table.folder / info.array) in firsts:
+                first, size = firsts[array]
+            else:
+                labels.append(read_labels(table.folder, info))
+                first, size = firsts[array] = count, len(labels[-1])
+            count = max(count, first + size)
+            codes.append((own % size + first).astype(np.int32))
         # NONE comes first here, and so becomes code -1.
         merged, distinct = factorize_texts(pa.concat_arrays(labels))
         return merged[np.concatenate(codes)] - 1, pa.concat_arrays([distinct[1:], _NONE])

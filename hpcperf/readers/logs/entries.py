@@ -4,11 +4,12 @@ import io
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hpcperf.kernels.masking import mask_messages
-from hpcperf.kernels.strings import buffers_of, digests, from_buffers
+from hpcperf.kernels.strings import buffers_of, digests, digests_of, from_buffers
 from hpcperf.model.logs import DERIVED, DIGEST, MASKED, STANDARD
 from hpcperf.model.metrics import Kind, Metric
 from hpcperf.model.notes import Level
@@ -18,7 +19,7 @@ from hpcperf.readers.logs.fields import Splitter
 from hpcperf.readers.logs.lines import Lines, blocks
 from hpcperf.readers.logs.stamps import Spelling, Style
 from hpcperf.readers.part import Part
-from hpcperf.readers.tables.cells import Cells, are_placeholders, distinct, matches, to_numpy, try_cast
+from hpcperf.readers.tables.cells import Cells, are_placeholders, matches, to_numpy, try_cast
 from hpcperf.readers.tables.wall_clock import RepeatedHour, to_utc
 
 #: Lines that would make an entry longer than this are not joined to it.
@@ -71,7 +72,7 @@ class _Reader:
         self._piece, self._part, self._spelling, self._line = piece, part, piece.spelling, piece.line
         self._repeated_hour = RepeatedHour(lambda: 1, of_events=True)
         self._saw_local, self._held = False, b""
-        self._known: dict[str, tuple[Cells, Array]] = {}
+        self._known: dict[str, tuple[pd.Index, Array]] = {}
 
     def read(self) -> None:
         piece, part = self._piece, self._part
@@ -160,16 +161,17 @@ class _Reader:
         part.add("logs", 0, columns)
 
     def _labels(self, name: str, cells: Cells, otherwise: str = "") -> Columns:
-        """Most texts were in earlier blocks, and are looked up without becoming Python's strings."""
+        """Most texts were in earlier blocks, and are found by their digests without becoming Python's strings."""
         cells = cells.cast(pa.large_string()).fill_null("")
-        known, ids = self._known.get(name, (cells[:0], np.empty(0, np.int32)))
-        places = np.array(to_numpy(pc.index_in(cells, known).fill_null(-1)))
-        if (is_new := places < 0).any():
-            texts, codes = distinct(cells.filter(is_new))
-            labels = [text if name == MASKED else text.strip() or otherwise or None for text in texts.to_pylist()]
+        known, ids = self._known.get(name, (pd.Index([], np.int64), np.empty(0, np.int32)))
+        places = known.get_indexer(keys := digests_of(cells))
+        if len(new := np.flatnonzero(places < 0)):
+            new_keys, first, codes = np.unique(keys[new], return_index=True, return_inverse=True)
+            texts = cells.take(new[first]).to_pylist()
+            labels = [text if name == MASKED else text.strip() or otherwise or None for text in texts]
             (new_ids,) = self._part.label_column("logs", name, labels, np.arange(len(labels))).values()
-            places[is_new] = len(known) + codes
-            known, ids = pa.concat_arrays([known, texts]), np.append(ids, new_ids)
+            places[new] = len(known) + codes
+            known, ids = known.append(pd.Index(new_keys)), np.append(ids, new_ids)
             self._known[name] = known[-_MOST_KNOWN:], ids[-_MOST_KNOWN:]
         return {self._part.key_column(name): ids[places]}
 

@@ -1,6 +1,7 @@
 """A log in blocks of whole lines."""
 
 import io
+import re
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
@@ -15,6 +16,7 @@ from hpcperf.readers.source import Source
 from hpcperf.readers.tables.cells import Cells
 
 LONGEST_LINE, _USUAL_LINE = 16 << 20, 1 << 16
+_INVISIBLE = re.compile(r"\x1b\[[0-9;]*[mK]|\x00+")
 
 
 def _block_bytes() -> int:
@@ -55,10 +57,10 @@ class Lines(NamedTuple):
 
     @classmethod
     def of(cls, block: bytes | memoryview) -> "Lines":
-        """Programs log any bytes, and a crash leaves a run of zeros before the next line."""
+        """Programs log any bytes and colours, and a crash leaves a run of zeros before the next line."""
         newlines, is_plain = count_lines(data := bytes_of(block))
         if not is_plain:
-            data = bytes_of(str(block, "utf-8-sig", "replace").encode().replace(b"\0", b""))
+            data = bytes_of(_INVISIBLE.sub("", str(block, "utf-8-sig", "replace")).replace("\xa0", " ").encode())
         return cls(data, *line_spans(data, newlines))
 
     def take(self, rows: Array | slice) -> "Lines":
