@@ -100,8 +100,13 @@ def test_commands_take_a_scheduler_and_relative_paths(scheduler_file, write, tmp
 
 
 def test_every_command_that_computes_has_the_flags():
-    lacking = {name for name, found in main.commands.items() if "slurm" not in {one.name for one in found.params}}
-    assert lacking <= {"demo", "info", "remove"}
+    commands = {
+        f"{name} {inner}".strip(): command
+        for name, found in main.commands.items()
+        for inner, command in getattr(found, "commands", {"": found}).items()
+    }
+    lacking = {name for name, command in commands.items() if "slurm" not in {one.name for one in command.params}}
+    assert lacking == {"demo", "info", "remove", "record", "power daemon", "power characterize"}
 
 
 def test_settings_reach_the_workers_and_do_not_stay(client):
