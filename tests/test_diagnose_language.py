@@ -54,7 +54,7 @@ def command(*words):
 def test_each_level_judges_its_own_scope(store, write, scope, ranks):
     text = f"""[[property]]
         name = "long"
-        scope = "{scope}"
+        scope = "{scope.title()}"
         where = "region LIKE '<b>%'"
         condition = "max(sum(duration) PER rank) > 200ms"
         seconds = "sum(duration)"

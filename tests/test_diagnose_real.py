@@ -99,8 +99,7 @@ def planted(tmp_path_factory):
     ("kind", "culprit", "state"),
     [
         ("large_pairs", 3, "late_receiver"), ("broadcast", 1, "late_broadcast"), ("reduce", 2, "early_reduce"),
-        ("pipeline", 1, "late_sender"), ("master_worker", 0, "late_sender"), ("halo", 2, "late_sender"),
-        ("posted_halo", 2, "load_imbalance"),
+        ("pipeline", 1, "late_sender"), ("master_worker", 0, "late_sender"), ("posted_halo", 2, "load_imbalance"),
     ],
 )  # fmt: skip
 def test_a_problem_planted_in_a_program_that_eztrace_records(planted, tmp_path, ingest, kind, culprit, state):

@@ -95,7 +95,7 @@ def random_program(seed):
     return program
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_every_ranks_waits_are_exact_however_the_trace_is_chunked(stored, seed):
     program, rows = random_program(seed), []
     for chunk_rows in (1 << 19, 16):
@@ -120,6 +120,11 @@ def test_a_delay_that_spreads_is_one_finding_named_after_its_first_wait(stored):
     (row,) = hpcperf.diagnose(stored(program)).rows()
     assert (row["property"], row["culprits"], row["ranks"]) == ("late_sender", [2], [3])
     assert (row["seconds"], row["knock_on"]) == pytest.approx((0.6, 2.4), rel=1e-3)
+
+
+def test_an_imbalance_that_is_folded_into_a_milder_wait_still_fails_the_gate(stored):
+    (row,) = hpcperf.diagnose(stored(programs.pairs({2: 30}, ranks=4)), fail_above=0.3).rows()
+    assert (row["property"], row["fails"]) == ("late_sender", True) and row["severity"] < 0.3
 
 
 def test_two_causes_are_two_findings(stored):

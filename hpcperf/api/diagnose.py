@@ -123,7 +123,7 @@ def diagnose_runs(
 
 
 def _fails(definitions: Definitions, row: Row, limit: float) -> bool:
-    """A severity that is not known cannot be said to be within the limit."""
+    """Folding must not hide a severe part from the gate, and a severity that is not known is within no limit."""
     found = definitions.properties[row["property"]]
-    is_within = row["severity"] <= limit and not (found.is_objective and row["severity"] == 1)
+    is_within = row["gated_severity"] <= limit and not (found.is_objective and row["severity"] == 1)
     return found.gates and not row["part_of"] and not is_within

@@ -102,6 +102,7 @@ def _row(definitions: Definitions, subject: Subject, finding: Finding, findings:
         "also": list(dict.fromkeys(part.property.name for part in parts)),
         "start": finding.window[0],
         "end": finding.window[1],
+        "gated_severity": max([finding.severity, *(part.severity for part in parts if part.culprits)]),
         "part_of": reporter(finding).property.name if finding.part_of else None,
     }
 

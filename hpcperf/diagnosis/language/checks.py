@@ -31,7 +31,7 @@ def folded(name: str) -> str:
 
 def check_name(name: str, is_metric: bool, seen: set[tuple[bool, str]]) -> None:
     if not re.fullmatch(r"[^\W\d]\w*" if is_metric else r"\w[\w .-]*", name):
-        raise HpcperfError("a name has letters, digits and underscores, and begins with a letter.")
+        raise HpcperfError("a name begins with a letter, and has only letters, digits and underscores.")
     if (is_metric, name) in seen:
         raise HpcperfError("the file has that name twice.")
     if is_metric and name.lower() in _RESERVED:

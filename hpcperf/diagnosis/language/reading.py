@@ -36,6 +36,14 @@ _SHARE_OF_RUN = Arithmetic("/", Name("seconds"), Name("rank_seconds"))
 Entry = MetricEntry | PropertyEntry | ObjectiveEntry
 
 
+def _with_plain_scopes(tables: dict[str, Any]) -> dict[str, Any]:
+    """A scope takes any letter case, as the names in expressions do."""
+    for entry in (entry for entries in tables.values() if isinstance(entries, list) for entry in entries):
+        if isinstance(entry, dict) and isinstance(entry.get("scope"), str):
+            entry["scope"] = entry["scope"].strip().lower()
+    return tables
+
+
 class _Source:
     """A file's text, in which to find the lines that TOML's parser does not keep."""
 
@@ -63,8 +71,7 @@ class _Source:
 
     def entries(self) -> Iterator[tuple["_Place", Entry]]:
         try:
-            tables = tomllib.loads(self.text)
-            content = msgspec.convert(tables, PropertyFile)
+            content = msgspec.convert(_with_plain_scopes(tomllib.loads(self.text)), PropertyFile)
         except tomllib.TOMLDecodeError as problem:
             cause, _, place = str(problem).partition(" (at ")
             line = found[0] if (found := re.search(r"\d+", place)) else len(self.text.splitlines())
