@@ -5,11 +5,15 @@ import io
 import json
 import os
 import random
+import select
+import shutil
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
 import time
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -133,6 +137,8 @@ def test_the_next_start_restores_what_a_killed_daemon_left(node):
     wait_until(lambda: node.limit(0) == node.limit(2) == BOTTOM)
     with pytest.raises(HpcperfError, match="is running"):
         hpcperf.power.daemon(socket=node.socket, sysfs=node.sysfs)
+    with pytest.raises(HpcperfError, match="with another socket"):
+        hpcperf.power.daemon(socket=node.folder / "other.sock", sysfs=node.sysfs)
     daemon.kill()
     daemon.wait()
     stop = threading.Event()
@@ -202,6 +208,77 @@ def test_a_recorded_program_gets_its_plan_and_its_needs_and_the_store_shows_them
     assert node.settings() == before
     logged = hpcperf.ingest(tmp_path / "log.zarr", node.log, column="setting=setting:held")
     assert by(logged, "SELECT min(setting) GROUP BY sensor")["cpu:policy0"] == 1e9
+
+
+def test_a_log_that_nobody_reads_does_not_hold_devices_down(node):
+    stop, is_read = threading.Event(), threading.Event()
+    log = SimpleNamespace(write=lambda text: is_read.wait(), flush=lambda: None)
+    options = {"socket": node.socket, "sysfs": node.sysfs, "proc": node.proc, "log": log, "stop": stop}
+    daemon = threading.Thread(target=hpcperf.power.daemon, kwargs=options)
+    daemon.start()
+    try:
+        wait_until(lambda: node.socket.exists() and node.socket.stat().st_mode & 0o002)
+        time.sleep(0.1)
+        node.client("0-3", "u----wait")
+        wait_until(lambda: node.limit(0) == BOTTOM)
+        stop.set()
+        wait_until(lambda: node.limit(0) == node.limit(2) == TOP)
+    finally:
+        stop.set()
+        is_read.set()
+        daemon.join()
+
+
+def messages_of(node, command):
+    """What a program sends to a daemon that reads nothing until it has ended, for each of its connections."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as server:
+        server.bind(path := str(node.folder / "deaf"))
+        server.listen()
+        subprocess.run(command, env=os.environ | {"HPCPERF_POWER_SOCKET": path}, check=True)
+        found = []
+        while select.select([server], [], [], 0)[0]:
+            with server.accept()[0] as connection:
+                found.append(list(iter(partial(connection.recv, 256), b"")))
+        return found
+
+
+FLOODS = {
+    "flood.py": "import hpcperf\nhpcperf.needs(cpu='low')\nfor _ in range(5000):\n  with hpcperf.phase('p'): pass",
+    "flood.c": """#include "hpcperf.h"
+        int main(void) {
+            hpcperf_needs(HPCPERF_LOW, 0, 0, 0, 0);
+            for (int step = 0; step < 5000; step++) { hpcperf_phase_begin("p"); hpcperf_phase_end(); }
+        }""",
+}
+
+
+@pytest.mark.parametrize("name", FLOODS)
+def test_a_client_that_outruns_the_daemon_stays_connected_and_needs_everything(node, name):
+    source = script(node.folder, FLOODS[name], name)
+    command = [sys.executable, source]
+    if source.suffix == ".c":
+        if not shutil.which("cc"):
+            pytest.skip("needs cc")
+        command = [node.folder / "flood"]
+        subprocess.run(["cc", "-I", Path(power.__file__).parent, source, "-o", *command], check=True)
+    first, second, *_ = messages_of(node, command)
+    assert (b"l----p" in first, second[0]) == (True, b"-----")
+
+
+def test_a_phase_that_ends_inside_a_later_one_takes_its_needs_with_it(node):
+    program = """
+        import hpcperf
+        @hpcperf.phase("load")
+        def batches():
+            hpcperf.needs(cpu="low")
+            yield
+        next(items := batches())
+        with hpcperf.phase("train"):
+            hpcperf.needs(disk="unused")
+            list(items)
+    """
+    (messages,) = messages_of(node, [sys.executable, script(node.folder, program)])
+    assert messages[-3:] == [b"l--u-train", b"---u-train", b"-----"]
 
 
 def arbiter_of(node, plan=None):

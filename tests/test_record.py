@@ -147,6 +147,55 @@ def test_decorators_threads_forks_and_odd_names(record):
     assert not any("crash" in note or "never left" in note for note in result.notes)
 
 
+def test_exit_stacks_async_generators_pools_and_awaited_signals(record):
+    store, result = record("""
+        import asyncio, contextlib, multiprocessing, os, signal, time, hpcperf
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(hpcperf.region("stacked"))
+        @hpcperf.region("streamed")
+        async def echo():
+            time.sleep(0.05)
+            try: yield (yield "first")
+            except KeyError: yield "caught"
+        async def main():
+            stream = echo()
+            said = [await anext(stream), await stream.asend("sent"), await stream.athrow(KeyError())]
+            await stream.aclose()
+            assert said == [item async for item in echo()][:1] + ["sent", "caught"]
+        asyncio.run(main())
+        def work(item):
+            with hpcperf.region("pooled"): pass
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+        os.kill(os.getpid(), signal.SIGUSR1)
+        time.sleep(0.05)
+        signal.sigwait([signal.SIGUSR1])
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            pool.map(work, range(20))
+    """)
+    assert result.rows()[0]["status"] == 0
+    assert by(store, "SELECT sum(calls) GROUP BY region") == {"stacked": 1, "streamed": 2, "pooled": 20}
+    assert by(store, "SELECT sum(duration) GROUP BY region")["streamed"] >= 0.1
+
+
+def test_a_signal_arrives_once_whether_it_is_sent_to_record_or_to_its_group(tmp_path):
+    program = """
+        import os, signal, time
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2])
+        for number, target in ((signal.SIGINT, 0), (signal.SIGINT, os.getppid()), (signal.SIGUSR1, 0)):
+            os.kill(target, number)
+            signal.sigwait([number])
+            time.sleep(0.2)
+            os.kill(os.getppid(), signal.SIGUSR2)  # a copy would be passed on before this
+            signal.sigwait([signal.SIGUSR2])
+            print(len(signal.sigpending()))
+    """
+    command = record_command(tmp_path / "program.py/unwritable", script(tmp_path, program))
+    done = subprocess.run(
+        ["env", "--default-signal", *command], capture_output=True, text=True, start_new_session=True, timeout=120
+    )
+    assert (done.returncode, done.stdout.split()) == (0, ["0", "0", "0"])
+
+
 def test_names_without_end_are_bounded(record):
     store, result = record("""
         import hpcperf

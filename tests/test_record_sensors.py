@@ -1,9 +1,11 @@
 """Sensors, on sysfs trees that are laid out as the kernel's and the vendors' documentation says."""
 
 import math
+import mmap
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +14,7 @@ from recording import by, cpufreq_policy, rapl_zone, write_tree
 import hpcperf
 from hpcperf.recorder import launch
 from hpcperf.recorder.sensors import meters, system
-from hpcperf.runtime.counters import SOFTWARE_EVENTS, PerfCounters, ScaledTotal
+from hpcperf.runtime.counters import SOFTWARE_EVENTS, PerfCounters, ProcessCounters, ScaledTotal
 from hpcperf.runtime.identity import launcher_rank, node_name
 
 CPUS = "devices/system/cpu"
@@ -124,6 +126,24 @@ def test_perf_event_counts_the_page_faults_of_a_command():
     _, child.returncode, usage = os.wait4(child.pid, 0)
     assert 9000 * 4096 / os.sysconf("SC_PAGESIZE") <= counters.read()[1] <= usage.ru_minflt + usage.ru_majflt
     counters.close()
+
+
+def test_a_gpu_that_cannot_be_reached_leaves_the_others(monkeypatch):
+    answers = dict.fromkeys(("GetPowerUsage", "GetTemperature", "GetClockInfo", "GetUtilizationRates"), lambda *_: None)
+    stand_in_nvml(monkeypatch, GetHandleByIndex=[None, 7].__getitem__, GetTotalEnergyConsumption=abs, **answers)
+    energy, _ = meters.nvml()
+    assert (readings(energy), energy.lacking) == ({("gpu_energy", "1"): 7}, "GPU 0 is absent")
+
+
+def test_perf_event_counts_threads_that_began_before_it():
+    with ThreadPoolExecutor(1) as pool, mmap.mmap(-1, 3000 * mmap.PAGESIZE) as memory:
+        pool.submit(memory.madvise, mmap.MADV_NOHUGEPAGE).result()
+        counters = ProcessCounters(SOFTWARE_EVENTS).hardware
+        if not counters.channels:
+            pytest.skip("needs perf_event, and a process with few threads")
+        pool.submit(memory.__setitem__, slice(None, None, mmap.PAGESIZE), bytes(3000)).result()
+        assert counters.read()[1] >= 3000
+        counters.close()
 
 
 def test_a_shared_counter_is_scaled_by_each_intervals_own_share():

@@ -1,24 +1,19 @@
 """Managing a node's power by phase, and profiling it for the planner."""
 
-import csv
 import os
 import re
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.result import Result
-from hpcperf.model.times import SECOND, format_stamp, parse_duration
+from hpcperf.model.times import SECOND, parse_duration
 from hpcperf.runtime import spool
-from hpcperf.runtime.identity import node_name
-
-if TYPE_CHECKING:
-    from hpcperf.recorder.power.switches import Switch
 
 __all__ = ["characterize", "daemon"]
 
@@ -70,6 +65,7 @@ def daemon(
     from hpcperf.recorder.power.callers import Permissions, Processes
     from hpcperf.recorder.power.daemon import Daemon, listening
     from hpcperf.recorder.power.journal import SYSFS, Journal, socket_path
+    from hpcperf.recorder.power.switches import logging_to
 
     root, stop = _folder(sysfs or SYSFS, "--sysfs"), stop or threading.Event()
     processes, every_cpu = Processes(_folder(proc or "/proc", "--proc"), root), kinds.online_cpus(root)
@@ -82,11 +78,15 @@ def daemon(
         raise HpcperfError(f"{root}: the daemon needs cpufreq, a GPU or runtime power management, and {cause}.")
     if planned and not any(device.resource == "cpu" for device in devices):
         raise HpcperfError(f"--plan sets CPU frequencies, and {root} has no cpufreq that this user may set.")
-    with _stopped_by_signals(lambda _: stop.set()), Journal(socket_path(socket, root), root, found, dry_run) as journal:
+    with (
+        logging_to(log) as log_switch,
+        _stopped_by_signals(lambda _: stop.set()),
+        Journal(socket_path(socket, root), root, found, dry_run) as journal,
+    ):
         arbiter, minds_others = Arbiter(devices, every_cpu, shortest, planned), root == SYSFS or proc is not None
         server = Daemon(
             devices, journal, arbiter, permissions, processes, minds_others=minds_others, dry_run=dry_run,
-            log=_logger(log), say=spool.warn,
+            log=log_switch, say=spool.warn,
         )  # fmt: skip
         while journal.notes:
             spool.warn(journal.notes.pop(0))
@@ -182,20 +182,6 @@ def _hertz(text: str) -> float:
     if not (match := re.fullmatch(r"\s*(\d+\.?\d*(?:e\+?\d+)?)\s*(?:([kmg]?)hz)?\s*", text.lower())):
         raise HpcperfError(f"--frequency {text!r} is no frequency. Write one as 2.4GHz or 1800MHz.")
     return float(match[1]) * _HERTZ[match[2] or ""]
-
-
-def _logger(log: TextIO | None) -> Callable[["Switch"], None]:
-    """A log that fails must not stop the daemon."""
-    node = node_name()
-
-    def write(*row: object) -> None:
-        with suppress(OSError, ValueError):
-            if log:
-                csv.writer(log, lineterminator="\n").writerow(row)
-                log.flush()
-
-    write("time", "node", "sensor", "setting")
-    return lambda switch: write(format_stamp(switch.time), node, switch.device.name, f"{switch.value:.15g}")
 
 
 @contextmanager

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from hpcperf.api.functions import StorePath
     from hpcperf.recorder.command import Recorder
 
-_SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.001, 3600.0
+#: A busy socket's RAPL counter can wrap in under three minutes, and a whole turn between readings would be lost.
+_SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.001, 60.0
 
 
 class Outcome(NamedTuple):
@@ -91,6 +92,7 @@ def run_recorded(
     """`record`, without the loading of pandas, which a job's many tasks have no use for."""
     from hpcperf.recorder import launch
     from hpcperf.recorder.command import Recorder, describe
+    from hpcperf.recorder.signals import run_command
 
     words = shlex.split(command) if isinstance(command, str) else [str(word) for word in command]
     if not words:
@@ -110,7 +112,7 @@ def run_recorded(
         spool.warn(f"{str(problem).rstrip('.')}. The command runs unrecorded.")
     start = time.monotonic()
     try:
-        status = launch.run_command(words, launch.environment(recorder.folder.path if recorder else None, socket))
+        status = run_command(words, launch.environment(recorder.folder.path if recorder else None, socket))
     except OSError as problem:
         if recorder and recorder.finish():
             recorder.discard()
@@ -128,7 +130,7 @@ def _seconds(interval: str | float) -> float:
     except ValueError:
         seconds = parse_duration(interval) / SECOND
     if not _SHORTEST_INTERVAL <= seconds <= _LONGEST_INTERVAL:
-        raise HpcperfError(f"--interval {interval}: give a time from 1ms to 1h.")
+        raise HpcperfError(f"--interval {interval}: give a time from 1ms to 60s.")
     return seconds
 
 

@@ -1,14 +1,11 @@
-"""How a command is started: by which launcher, with what environment, and passing its signals on."""
+"""How a command is started: by which launcher, and with what environment."""
 
 import hashlib
 import os
 import re
 import shutil
-import signal
 import subprocess
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,8 +22,6 @@ _LAUNCH_IDS = (
     ("PALS_APID",),
     ("SLURM_STEP_ID", "SLURM_JOB_ID", "SLURM_RESTART_COUNT"),
 )
-_FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
-_FORWARDED = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 
 
 class Task(NamedTuple):
@@ -104,43 +99,3 @@ def _steps_can_overlap() -> bool:
         return False
     version = re.search(rb"(\d+)\.\d+", said)
     return version is not None and int(version[1]) >= 22
-
-
-def run_command(command: Sequence[str], variables: dict[str, str]) -> int:
-    """Its exit status, or minus the signal that ended it. It inherits every stream, which launchers rely on."""
-    early: list[int] = []
-    children: list[subprocess.Popen[bytes]] = []
-
-    def forward(number: int, frame: object) -> None:
-        if not children:
-            early.append(number)
-        elif number not in _FROM_KEYBOARD or not _has_terminal():  # which has sent it to the command too
-            with suppress(ProcessLookupError):
-                os.kill(children[0].pid, number)
-
-    with _handling(forward):
-        children.append(subprocess.Popen(command, env=variables, close_fds=False))
-        for number in early:
-            children[0].send_signal(number)
-        return children[0].wait()
-
-
-@contextmanager
-def _handling(handler: "signal._HANDLER") -> Iterator[None]:
-    """A signal that is ignored, as under nohup, stays ignored for the command too."""
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = [number for number in _FORWARDED if is_main and signal.getsignal(number) not in (signal.SIG_IGN, None)]
-    earlier = {number: signal.signal(number, handler) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, previous in earlier.items():
-            signal.signal(number, previous)
-
-
-def _has_terminal() -> bool:
-    try:
-        with Path("/dev/tty").open("rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False

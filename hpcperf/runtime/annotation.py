@@ -1,127 +1,20 @@
 """What a program calls to say what it is doing. Outside `hpcperf record`, and with no power daemon, it does nothing."""
 
-import functools
 import struct
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
 from time import time_ns
-from typing import Any, Self, TypeVar, cast, overload
+from typing import Any, Self, TypeVar, overload
 
 from hpcperf.runtime import spool
-from hpcperf.runtime.spool import signature, storable
+from hpcperf.runtime.decorating import Function, decorated
+from hpcperf.runtime.regions import Region, edges, frame_number, regions
+from hpcperf.runtime.spool import OTHER, signature, storable
 from hpcperf.runtime.state import FOLDER, IS_ACTIVE, local, process
 
 Item = TypeVar("Item")
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OTHER = "(other)"
-_MOST_CACHED = 20_000
-_GENERATOR, _COROUTINE = 0x20, 0x80  # flags of a code object; inspect is slow to import
 _FLOAT, _HALVES = struct.Struct("<d"), struct.Struct("<II")
 _ATTRIBUTES, _ITERATION, _VALUE = map(signature, (spool.ATTRIBUTES, spool.ITERATION, spool.VALUE))
-
-
-def _decorated(function: Function, scope: Callable[[], AbstractContextManager[Any]]) -> Function:
-    """`function` inside a scope, which for a generator or a coroutine lasts until it is done."""
-    if not IS_ACTIVE:
-        return function
-
-    def plain(*args: Any, **kwargs: Any) -> Any:
-        with scope():
-            return function(*args, **kwargs)
-
-    def generator(*args: Any, **kwargs: Any) -> Any:
-        with scope():
-            return (yield from function(*args, **kwargs))
-
-    async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        with scope():
-            return await function(*args, **kwargs)
-
-    flags = getattr(getattr(function, "__code__", None), "co_flags", 0)
-    wrapper = generator if flags & _GENERATOR else coroutine if flags & _COROUTINE else plain
-    return cast(Function, functools.wraps(function)(wrapper))
-
-
-def frame_number(name: str, is_phase: bool = False) -> int:
-    session = process.session()
-    return session.number("frame", (name, is_phase), (_OTHER, is_phase)) if session else 0
-
-
-def edges(frame: int) -> tuple[int, int]:
-    """The signatures of entering and of leaving a frame."""
-    code = spool.FIRST_FRAME + 2 * frame
-    return signature(code + spool.ENTER), signature(code + spool.LEAVE)
-
-
-class Region:
-    """While regions are off, its methods are these. `with` binds both at once, so a switch never splits a pair."""
-
-    __slots__ = ("entering", "leaving", "name")
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        pass
-
-    def __call__(self, function: Function) -> Function:
-        return _decorated(function, lambda: self)
-
-    def prepare(self) -> None:
-        process.thread()
-        self.entering, self.leaving = edges(frame_number(self.name))
-
-
-def _enter_region(self: Region) -> None:
-    try:
-        local.add(self.entering + time_ns())
-    except AttributeError:  # the first use of the region, or by the thread
-        self.prepare()
-        local.add(self.entering + time_ns())
-
-
-def _leave_region(self: Region, kind: object, error: object, traceback: object) -> None:
-    try:
-        local.add(self.leaving + time_ns())
-    except AttributeError:  # a fork leaves what its parent entered
-        return
-
-
-_REGION_METHODS: dict[bool, tuple[Any, Any]] = {
-    False: (Region.__enter__, Region.__exit__),
-    True: (_enter_region, _leave_region),
-}
-
-
-class _Regions(dict[Any, Any]):
-    def __missing__(self, name: Any) -> Any:
-        if callable(name):  # as a decorator with no name
-            return self[getattr(name, "__qualname__", repr(name))](name)
-        if type(name) is not str:
-            return self[storable(name)]
-        if len(self) < _MOST_CACHED or name == _OTHER:
-            return self.setdefault(name, Region(storable(name)))
-        if session := process.session():
-            text = f"Past {_MOST_CACHED:,} regions in a process, further ones became {_OTHER}"
-            session.note_once("dropped", text, name)
-        return self[_OTHER]
-
-
-_regions = _Regions()
-
-
-def _switch_regions(is_on: bool) -> None:
-    Region.__enter__, Region.__exit__ = _REGION_METHODS[is_on]  # type: ignore[method-assign]
-
-
-def _forget_numbers() -> None:
-    for known in _regions.values():
-        if hasattr(known, "entering"):
-            del known.entering, known.leaving
 
 
 @overload
@@ -130,14 +23,11 @@ def region(name: str, /) -> Region: ...
 def region(name: Function, /) -> Function: ...
 def region(name: Any, /) -> Any:
     """A part of the program, as a context manager or a decorator. Regions nest, and suit inner loops."""
-    return _regions[name]
+    return regions[name]
 
 
 if FOLDER:
-    globals()["region"] = _regions.__getitem__  # the same, less the cost of a call in Python
-    process.regions.apply = _switch_regions
-    process.on_fork.append(_forget_numbers)
-    _switch_regions(True)
+    globals()["region"] = regions.__getitem__  # the same, less the cost of a call in Python
 
 
 class Phase:
@@ -149,20 +39,18 @@ class Phase:
     def __enter__(self) -> None:
         if IS_ACTIVE:
             thread = process.thread()
-            thread.phases.append((self.name, thread.needs))
-            thread.tell_needs()
+            thread.enter_phase(self.name)
             process.regions.count(self.name, 1)
             thread.words.append(edges(frame_number(self.name, True))[spool.ENTER] + thread.stamp())
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        if IS_ACTIVE and (thread := getattr(local, "thread", None)) and thread.phases:
+        if IS_ACTIVE and (thread := getattr(local, "thread", None)) and thread.is_in(self.name):
             thread.words.append(edges(frame_number(self.name, True))[spool.LEAVE] + thread.stamp())
             process.regions.count(self.name, -1)
-            _, thread.needs = thread.phases.pop()
-            thread.tell_needs()
+            thread.leave_phase(self.name)
 
     def __call__(self, function: Function) -> Function:
-        return _decorated(function, lambda: self)
+        return decorated(function, lambda: self)
 
 
 @overload
@@ -218,7 +106,7 @@ class Setting:
 
     def __call__(self, function: Function) -> Function:
         self.__exit__()
-        return _decorated(function, lambda: Setting(self._apply))
+        return decorated(function, lambda: Setting(self._apply))
 
 
 def _set_attributes(changes: dict[str, str | None]) -> Callable[[], None]:
@@ -230,7 +118,7 @@ def _set_attributes(changes: dict[str, str | None]) -> Callable[[], None]:
         thread.attributes = {key: text for key, text in merged.items() if text is not None}
         if thread.session:
             pairs = tuple(sorted(thread.attributes.items()))
-            number = thread.session.number("attributes", pairs, tuple((key, _OTHER) for key, _ in pairs))
+            number = thread.session.number("attributes", pairs, tuple((key, OTHER) for key, _ in pairs))
             thread.words.extend((_ATTRIBUTES + time_ns(), number))
 
     change(changes)
@@ -264,7 +152,7 @@ def value(name: str | None = None, number: Any = None, /, **numbers: Any) -> Non
             except (OverflowError, TypeError, ValueError):
                 session.note_once("dropped", "Values that are no real number were left out", key)
                 continue
-            thread.words.extend((_VALUE + time_ns(), session.number("value", storable(key), _OTHER), *halves))
+            thread.words.extend((_VALUE + time_ns(), session.number("value", storable(key), OTHER), *halves))
 
 
 def needs(

@@ -6,6 +6,10 @@ import math
 import os
 import resource
 import struct
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from hpcperf.runtime.spool import Channel
@@ -19,6 +23,8 @@ _DISABLED, _INHERIT, _EXCLUDE_KERNEL, _EXCLUDE_HV, _ENABLE_ON_EXEC, _INHERIT_THR
 )
 _WITH_TIMES, _CLOSE_ON_EXEC = 3, 8
 _READING = struct.Struct("QQQ")
+#: Each thread takes a descriptor for each event, and the program must not run short of them.
+_MOST_THREADS = 64
 
 
 class Event(NamedTuple):
@@ -62,48 +68,63 @@ class ScaledTotal:
 
 
 class PerfCounters:
-    """Those of some events that can be counted, in user space: of this thread and its later threads, or of the
-    commands that it goes on to start."""
+    """Those of some events that can be counted, in user space: of this thread, of `others`, and of the threads that
+    they start; or of the commands that this thread goes on to start."""
 
-    def __init__(self, events: tuple[Event, ...], of_children: bool) -> None:
+    def __init__(self, events: tuple[Event, ...], of_children: bool, others: Sequence[int] = ()) -> None:
         self.channels: list[Channel] = []
         #: Why each of the others cannot be counted.
         self.absent: dict[str, str] = {}
-        self._counters: list[tuple[int, ScaledTotal]] = []
+        self._counters: list[dict[int, ScaledTotal]] = []
         flags = _INHERIT | _EXCLUDE_KERNEL | _EXCLUDE_HV
         flags |= _DISABLED | _ENABLE_ON_EXEC if of_children else _INHERIT_THREAD
         for event in events:
             try:
-                self._counters.append((_open_event(event, flags), ScaledTotal()))
+                self._counters.append({one: ScaledTotal() for one in _open_in_threads(event, flags, others)})
                 self.channels.append(Channel(event.name, event.unit, "counter"))
             except OSError as problem:
                 is_refused = problem.errno in (errno.EACCES, errno.EPERM)
                 self.absent[event.name] = "not permitted (see kernel.perf_event_paranoid)" if is_refused else "absent"
 
     def read(self) -> list[float]:
-        return [_read_event(descriptor, total) for descriptor, total in self._counters]
+        return [sum(map(_read_event, totals, totals.values())) for totals in self._counters]
 
     def scaled(self) -> list[str]:
-        return [one.name for one, (_, total) in zip(self.channels, self._counters, strict=True) if total.was_scaled]
+        pairs = zip(self.channels, self._counters, strict=True)
+        return [channel.name for channel, totals in pairs if any(total.was_scaled for total in totals.values())]
 
     def close(self) -> None:
         while self._counters:
-            os.close(self._counters.pop()[0])
+            for descriptor in self._counters.pop():
+                os.close(descriptor)
 
 
-def _open_event(event: Event, flags: int) -> int:
+def _open_in_threads(event: Event, flags: int, others: Sequence[int]) -> list[int]:
+    descriptors = [_open_event(event, flags)]
+    try:
+        for thread in others:
+            with suppress(ProcessLookupError):  # it has ended meanwhile
+                descriptors.append(_open_event(event, flags, thread))
+    except OSError:
+        for descriptor in descriptors:
+            os.close(descriptor)
+        raise
+    return descriptors
+
+
+def _open_event(event: Event, flags: int, thread: int = 0) -> int:
     number = _SYSCALLS.get(os.uname().machine)
     if number is None:
         raise OSError(errno.ENOSYS, "perf_event_open")
     packed = _ATTRIBUTES.pack(event.type, _ATTRIBUTES.size, event.config, 0, 0, _WITH_TIMES, flags)
     attributes = ctypes.create_string_buffer(packed, len(packed))
-    this_thread, any_cpu, no_group, closing = map(ctypes.c_long, (0, -1, -1, _CLOSE_ON_EXEC))
+    task, any_cpu, no_group, closing = map(ctypes.c_long, (thread, -1, -1, _CLOSE_ON_EXEC))
     syscall = ctypes.CDLL(None, use_errno=True).syscall
-    descriptor = int(syscall(ctypes.c_long(number), attributes, this_thread, any_cpu, no_group, closing))
+    descriptor = int(syscall(ctypes.c_long(number), attributes, task, any_cpu, no_group, closing))
     if descriptor >= 0:
         return descriptor
     if ctypes.get_errno() == errno.EINVAL and flags & _INHERIT_THREAD:  # before Linux 5.13, forks are counted too
-        return _open_event(event, flags & ~_INHERIT_THREAD)
+        return _open_event(event, flags & ~_INHERIT_THREAD, thread)
     raise OSError(ctypes.get_errno(), "perf_event_open")
 
 
@@ -117,8 +138,14 @@ def _read_event(descriptor: int, total: ScaledTotal) -> float:
 class ProcessCounters:
     """This process's counters. The software ones need no permission."""
 
-    def __init__(self) -> None:
-        self.hardware = PerfCounters(HARDWARE_EVENTS, of_children=False)
+    def __init__(self, events: tuple[Event, ...] = HARDWARE_EVENTS) -> None:
+        # Only later threads inherit a counter, and numerical libraries start theirs as they are imported.
+        threads = {int(path.name) for path in Path("/proc/self/task").glob("*")}
+        self.lacking = ""
+        if len(threads) > _MOST_THREADS:
+            events = ()
+            self.lacking = f"Not recorded: hardware events of a process that began with over {_MOST_THREADS} threads"
+        self.hardware = PerfCounters(events, of_children=False, others=sorted(threads - {threading.get_native_id()}))
         self.channels = [*_USAGE, *self.hardware.channels]
 
     def read(self) -> list[float]:

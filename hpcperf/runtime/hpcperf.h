@@ -56,6 +56,7 @@ struct hpcperf_state_ {
     struct { char magic[8]; int64_t pid, rank, start, until, flags; char node[64]; } header;
     int is_started, is_active, file, daemon, names, depth;
     int64_t retry;
+    const char *socket_path;
     char needs[HPCPERF_RESOURCES_], name[HPCPERF_NAMES_][HPCPERF_NAME_BYTES_];
     struct { int name; char needs[HPCPERF_RESOURCES_]; } open[HPCPERF_DEPTH_];
 };
@@ -70,10 +71,6 @@ static int64_t hpcperf_now_(void) {
 static const char *hpcperf_variable_(const char *name, const char *otherwise) {
     const char *text = getenv(name);
     return text && *text ? text : otherwise;
-}
-
-static const char *hpcperf_socket_(void) {
-    return hpcperf_variable_("HPCPERF_POWER_SOCKET", hpcperf_variable_("OMPI_HPCPERF_POWER_SOCKET", NULL));
 }
 
 static void hpcperf_write_(const void *bytes, size_t length) {
@@ -174,7 +171,9 @@ static int hpcperf_start_(void) {
     if (hpcperf_.is_started && hpcperf_.daemon >= 0) close(hpcperf_.daemon);
     folder = hpcperf_variable_("HPCPERF_SPOOL", hpcperf_variable_("OMPI_HPCPERF_SPOOL", NULL));
     hpcperf_.is_started = 1;
-    hpcperf_.is_active = folder || hpcperf_socket_();
+    hpcperf_.socket_path =
+        hpcperf_variable_("HPCPERF_POWER_SOCKET", hpcperf_variable_("OMPI_HPCPERF_POWER_SOCKET", NULL));
+    hpcperf_.is_active = folder || hpcperf_.socket_path;
     hpcperf_.header.pid = getpid();
     hpcperf_.file = hpcperf_.daemon = -1;
     hpcperf_.names = hpcperf_.depth = 0;
@@ -183,29 +182,38 @@ static int hpcperf_start_(void) {
     return hpcperf_.is_active;
 }
 
-/* Never waits. A daemon that is away is tried again a second later. */
-static void hpcperf_tell_(void) {
-    char message[HPCPERF_RESOURCES_ + HPCPERF_NAME_BYTES_];
-    int depth = hpcperf_.depth < HPCPERF_DEPTH_ ? hpcperf_.depth : HPCPERF_DEPTH_, is_connected = hpcperf_.daemon >= 0;
-    const char *phase = depth ? hpcperf_.name[hpcperf_.open[depth - 1].name] : "";
-    if (!is_connected) {
+/* Whether the message went out. It never waits. */
+static int hpcperf_send_(const char *message, size_t length) {
+    if (hpcperf_.daemon < 0) {
         struct sockaddr_un address;
-        if (!hpcperf_socket_() || hpcperf_now_() < hpcperf_.retry) return;
         memset(&address, 0, sizeof address);
         address.sun_family = AF_UNIX;
-        snprintf(address.sun_path, sizeof address.sun_path, "%s", hpcperf_socket_());
+        snprintf(address.sun_path, sizeof address.sun_path, "%s", hpcperf_.socket_path);
         hpcperf_.daemon = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-        is_connected = connect(hpcperf_.daemon, (struct sockaddr *)&address, sizeof address) == 0;
+        if (connect(hpcperf_.daemon, (struct sockaddr *)&address, sizeof address) != 0) return 0;
     }
+    return send(hpcperf_.daemon, message, length, MSG_NOSIGNAL) >= 0;
+}
+
+/* After a failure it is quiet for a second, on a new connection that says that it needs everything. */
+static void hpcperf_tell_(void) {
+    char message[HPCPERF_RESOURCES_ + HPCPERF_NAME_BYTES_];
+    int depth = hpcperf_.depth < HPCPERF_DEPTH_ ? hpcperf_.depth : HPCPERF_DEPTH_, stale;
+    const char *phase = depth ? hpcperf_.name[hpcperf_.open[depth - 1].name] : "";
+    if (!hpcperf_.socket_path || hpcperf_now_() < hpcperf_.retry) return;
     memcpy(message, hpcperf_.needs, HPCPERF_RESOURCES_);
     memcpy(message + HPCPERF_RESOURCES_, phase, strlen(phase));
-    if (!is_connected || send(hpcperf_.daemon, message, HPCPERF_RESOURCES_ + strlen(phase), MSG_NOSIGNAL) < 0) {
-        if (!hpcperf_.retry && errno != EAGAIN)
-            fputs("hpcperf: the power daemon is away or refuses this user. The program goes on.\n", stderr);
-        if (hpcperf_.daemon >= 0) close(hpcperf_.daemon);
+    if (hpcperf_send_(message, HPCPERF_RESOURCES_ + strlen(phase))) return;
+    if (!hpcperf_.retry && errno != EAGAIN)
+        fputs("hpcperf: the power daemon is away or refuses this user. The program goes on.\n", stderr);
+    hpcperf_.retry = hpcperf_now_() + 1000000000;
+    stale = hpcperf_.daemon;
+    hpcperf_.daemon = -1;
+    if (!hpcperf_send_("-----", HPCPERF_RESOURCES_) && hpcperf_.daemon >= 0) {
+        close(hpcperf_.daemon);
         hpcperf_.daemon = -1;
-        hpcperf_.retry = hpcperf_now_() + 1000000000;
     }
+    if (stale >= 0) close(stale);
 }
 
 /* The index of a name, which is described when it is new. The last one stands for all that have no room. */

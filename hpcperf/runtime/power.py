@@ -50,18 +50,31 @@ class PowerClient:
         self.tell(UNDECLARED, "")
 
     def tell(self, needs: str, phase: str) -> None:
-        if self._connection is None and monotonic() < self._retry:
+        if monotonic() < self._retry:
             return
         try:
-            self._connection = self._connection or connect(self._path)
-            self._connection.send((needs + phase).encode()[:MOST_BYTES], socket.MSG_NOSIGNAL)
+            self._send(needs + phase)
         except OSError as problem:
-            self.close()
             self._retry = monotonic() + _RETRY_SECONDS
+            self._start_over()
             if not PowerClient._has_warned and not isinstance(problem, BlockingIOError):
                 PowerClient._has_warned = True
                 reason = problem.strerror or problem
                 warn(f"the power daemon at {self._path} is away or refuses this user ({reason}). The program goes on.")
+
+    def _send(self, message: str) -> None:
+        self._connection = self._connection or connect(self._path)
+        self._connection.send(message.encode()[:MOST_BYTES], socket.MSG_NOSIGNAL)
+
+    def _start_over(self) -> None:
+        """A daemon that has fallen behind, or is new, must know that this thread needs everything while it is quiet."""
+        stale, self._connection = self._connection, None
+        try:
+            self._send(UNDECLARED)
+        except OSError:
+            self.close()
+        if stale:
+            stale.close()
 
     def close(self) -> None:
         if self._connection:

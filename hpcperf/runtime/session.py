@@ -4,6 +4,7 @@ import atexit
 import itertools
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -19,10 +20,8 @@ from hpcperf.runtime import spool
 from hpcperf.runtime.addresses import Variables
 from hpcperf.runtime.counters import SCALED_NOTE, ProcessCounters
 from hpcperf.runtime.identity import launcher_rank, node_name
-from hpcperf.runtime.spool import SpoolWriter
+from hpcperf.runtime.spool import MOST_NAMES, OTHER, SpoolWriter
 
-MOST_NAMES = 20_000
-OTHER = "(other)"
 _TICK_SECONDS = 0.1
 _LARGE_BATCH = 1 << 16
 #: Unsigned long is the quickest to convert.
@@ -45,16 +44,45 @@ class Session:
         self._noted: set[str] = set()
         self._counters = ProcessCounters()
         self._row = self.writer.describe_series(0, self._counters.channels, periodic=False)
+        if self._counters.lacking:
+            self.writer.note("skipped", self._counters.lacking)
         self._readings: deque[bytes] = deque()
         self._moved_at = self.writer.header.start
         self._switches, self._has_ended = b"", False
         self.count(self.writer.header.start)
         self._follow_switches()
-        threading.Thread(target=self._run, name="hpcperf-spool", daemon=True).start()
-        atexit.register(self.close)
-        if multiprocessing := sys.modules.get("multiprocessing.util"):  # whose children skip atexit
-            multiprocessing.Finalize(None, self.close, exitpriority=0)
+        self._start_thread()
+        self._flush_at_exit()
         self._start_sampler(node)
+
+    def _start_thread(self) -> None:
+        """It blocks every signal, or it would be handed those that the program blocks in order to wait for them."""
+        earlier = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        try:
+            threading.Thread(target=self._run, name="hpcperf-spool", daemon=True).start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
+
+    def _flush_at_exit(self) -> None:
+        atexit.register(self.close)
+        if "multiprocessing.util" not in sys.modules:
+            return
+        from multiprocessing import connection, current_process, util
+
+        util.Finalize(None, self.close, exitpriority=0)  # its children skip atexit
+        if "PoolWorker" in current_process().name:  # which `with Pool()` kills once it has all results
+            send = connection.Connection.send_bytes
+
+            def flush_and_send(*args: Any, **kwargs: Any) -> None:
+                if self._is_own():
+                    self.flush()
+                send(*args, **kwargs)
+
+            connection.Connection.send_bytes = flush_and_send  # type: ignore[method-assign]
+
+    def _is_own(self) -> bool:
+        """A fork inherits its parent's handlers."""
+        return os.getpid() == self.writer.header.pid
 
     def new_thread(self) -> "array[int]":
         """A buffer for the calling thread. The main thread is 0, and the numbers of ended threads are used again.
@@ -136,7 +164,7 @@ class Session:
             self.writer.add(spool.EVENTS, number, self._moved_at.to_bytes(8, "little"), data)
 
     def close(self) -> None:
-        if os.getpid() == self.writer.header.pid:  # a fork inherits its parent's exit handlers
+        if self._is_own():
             self.flush(ended=True)
 
     def _follow_switches(self) -> None:

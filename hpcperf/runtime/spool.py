@@ -38,6 +38,9 @@ _WORTH_A_WRITE = 1 << 16
 #: A writer that has been silent for this long is taken for dead.
 DEAD_SECONDS = 15
 
+#: Of each kind in a process. Further ones become OTHER.
+MOST_NAMES, OTHER = 20_000, "(other)"
+
 #: In a recording's folder, beside the spool files.
 REGIONS_FILE = ".regions"
 #: Open MPI hands only variables that start with OMPI_ to other nodes.

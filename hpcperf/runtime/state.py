@@ -38,9 +38,32 @@ class Thread:
         """The time of an event at which the counters are read."""
         return self.session.count() if self.session else time_ns()
 
+    def is_in(self, phase: str) -> bool:
+        return any(name == phase for name, _ in self.phases)
+
+    def enter_phase(self, phase: str) -> None:
+        self.phases.append((phase, self.needs))
+        self.tell_needs()
+
+    def leave_phase(self, phase: str) -> None:
+        """A generator's or a task's phase may end inside a later one, which then no longer inherits its needs."""
+        place = max(index for index, (name, _) in enumerate(self.phases) if name == phase)
+        _, before = self.phases.pop(place)
+        if place == len(self.phases):
+            self.needs = before
+        else:
+            inherited = self.phases[place][1]
+            self.phases[place:] = [(name, _undone(needs, inherited, before)) for name, needs in self.phases[place:]]
+            self.needs = _undone(self.needs, inherited, before)
+        self.tell_needs()
+
     def tell_needs(self) -> None:
         if self.power:
             self.power.tell(self.needs, self.phases[-1][0] if self.phases else "")
+
+
+def _undone(needs: str, inherited: str, before: str) -> str:
+    return "".join(old if now == given else now for now, given, old in zip(needs, inherited, before, strict=True))
 
 
 def _connect() -> "PowerClient | None":

@@ -208,9 +208,9 @@ def sysfs_devices(root: Path) -> list[Device]:
     return [*cpu_policies(root), *_uncores(root), *_sleepers(root)]
 
 
-def gpu_devices(library: Any, handles: list[Any]) -> list[Device]:
+def gpu_devices(library: Any, handles: dict[int, Any]) -> list[Device]:
     found: list[Device] = []
-    for index, handle in enumerate(handles):
+    for index, handle in handles.items():
         try:
             found.append(GpuLimit(library, handle, index))
         except OSError:  # it has no power management

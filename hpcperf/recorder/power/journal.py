@@ -9,6 +9,7 @@ import os
 import stat
 import tempfile
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
@@ -20,6 +21,7 @@ from hpcperf.recorder.sysfs import read_text
 from hpcperf.runtime import spool
 
 SYSFS = Path("/sys")
+_RUN = Path("/run/hpcperf")
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
@@ -36,7 +38,7 @@ def socket_path(given: str | os.PathLike[str] | None, sysfs: Path) -> Path:
     if given:
         return Path(given).expanduser().absolute()
     if sysfs == SYSFS:
-        return Path(spool.from_environment(spool.POWER_VARIABLES) or "/run/hpcperf/power.sock").absolute()
+        return Path(spool.from_environment(spool.POWER_VARIABLES) or _RUN / "power.sock").absolute()
     tree = hashlib.sha256(bytes(sysfs)).hexdigest()[:8]
     return Path(tempfile.gettempdir(), f"hpcperf-{os.geteuid()}-{tree}", "power.sock")
 
@@ -82,8 +84,15 @@ def _open_own(path: Path, flags: int) -> int:
     return descriptor
 
 
+def _open_node_lock(sysfs: Path) -> int:
+    """The same whatever the socket. Any user could lock /sys itself, and so keep root's daemon from starting."""
+    if sysfs == SYSFS and os.geteuid() == 0:
+        return _open_own(_trusted_folder(_RUN) / "node.lock", os.O_RDWR | os.O_CREAT)
+    return os.open(sysfs, os.O_RDONLY)
+
+
 class Journal:
-    """While it is open, it holds the lock that keeps a node to one daemon or benchmark."""
+    """While it is open, it holds the locks that keep a node to one daemon or benchmark."""
 
     def __init__(self, socket: Path, sysfs: Path, devices: Sequence[Device], dry_run: bool = False) -> None:
         self.socket, self._sysfs, self._dry_run = socket, str(sysfs), dry_run
@@ -92,29 +101,32 @@ class Journal:
         self.notes: list[str] = []
 
     def __enter__(self) -> Self:
-        try:
-            self.socket = _trusted_folder(self.socket.parent) / self.socket.name
-            self._path = self.socket.with_name(f"{self.socket.name}.state")
-            self._lock = _open_own(self.socket.with_name(f"{self.socket.name}.lock"), os.O_RDWR | os.O_CREAT)
-        except OSError as problem:
-            raise HpcperfError(
-                f"{problem.filename}: {problem.strerror}. Run as root, or choose another --socket."
-            ) from None
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with ExitStack() as self._locks:
+            try:
+                self.socket = _trusted_folder(self.socket.parent) / self.socket.name
+                self._path = self.socket.with_name(f"{self.socket.name}.state")
+                lock = self.socket.with_name(f"{self.socket.name}.lock")
+                self._hold(_open_own(lock, os.O_RDWR | os.O_CREAT), str(self.socket))
+                if not self._dry_run:  # a second one would take lowered settings for the originals
+                    self._hold(_open_node_lock(Path(self._sysfs)), f"{self._sysfs}, with another socket")
+            except OSError as problem:
+                raise HpcperfError(
+                    f"{problem.filename}: {problem.strerror}. Run as root, or choose another --socket."
+                ) from None
             self._recover()
-        except BaseException as problem:
-            os.close(self._lock)
-            if isinstance(problem, BlockingIOError):
-                raise HpcperfError(f"A power daemon or benchmark is running on {self.socket}. Stop it first.") from None
-            raise
+            self._locks = self._locks.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        try:
+        with self._locks:
             self.restore_all()
-        finally:
-            os.close(self._lock)
+
+    def _hold(self, descriptor: int, place: str) -> None:
+        self._locks.callback(os.close, descriptor)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise HpcperfError(f"A power daemon or benchmark is running on {place}. Stop it first.") from None
 
     def _recover(self) -> None:
         if not os.path.lexists(self._path):

@@ -1,23 +1,66 @@
 """Carrying out the arbiter's decisions, and telling of each switch."""
 
+import csv
+import queue
+import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import NamedTuple, TextIO
 
+from hpcperf.model.times import format_stamp
 from hpcperf.recorder.power.devices import FULL, Device, Setting
 from hpcperf.recorder.power.journal import Journal
+from hpcperf.runtime import spool
+from hpcperf.runtime.identity import node_name
 
 #: A device that has been at full for this long is read anew before it is next lowered, since its owner may have set it.
 #: Not sooner: the kernel shows a new limit only after a moment.
 _SETTLED_SECONDS = 1.0
+_MOST_UNLOGGED = 100_000
 
 
 class Switch(NamedTuple):
     time: int
     device: Device
     value: float  # in the unit of the device's channel
+
+
+@contextmanager
+def logging_to(log: TextIO | None) -> Iterator[Callable[[Switch], None]]:
+    """Writes switches as CSV in a thread, since a log that fails or is not read must not hold devices down."""
+    if log is None:
+        yield lambda switch: None
+        return
+    node, waiting, lost = node_name(), queue.Queue[Switch | None](_MOST_UNLOGGED), 0
+
+    def write(*row: object) -> None:
+        with suppress(OSError, ValueError):
+            csv.writer(log, lineterminator="\n").writerow(row)
+            log.flush()
+
+    def drain() -> None:
+        write("time", "node", "sensor", "setting")
+        while switch := waiting.get():
+            write(format_stamp(switch.time), node, switch.device.name, f"{switch.value:.15g}")
+
+    def add(switch: Switch) -> None:
+        nonlocal lost
+        try:
+            waiting.put_nowait(switch)
+        except queue.Full:
+            lost += 1
+
+    writer = threading.Thread(target=drain, daemon=True)
+    writer.start()
+    try:
+        yield add
+    finally:
+        if lost:
+            spool.warn(f"the log was not read in time, so it lacks {lost:,} switches.")
+        waiting.put(None)
+        writer.join()
 
 
 class Switchboard:

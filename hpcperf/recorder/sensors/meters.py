@@ -62,13 +62,13 @@ def cray(root: Path) -> Sensor:
 def nvml() -> list[Sensor]:
     """The GPUs' meters, and their other readings."""
     library, handles, lacking = open_gpus()
-    if lacking:
+    if not handles:
         return [Sensor("NVIDIA GPUs", lacking=lacking)]
 
     def probes(name: str, unit: str, kind: str, query: Callable[[Any], float]) -> dict[Channel, Callable[[], float]]:
         found = {
             Channel(name, unit, kind, (("device", str(index)),)): partial(_ask, library, query, handle)
-            for index, handle in enumerate(handles)
+            for index, handle in handles.items()
         }
         return {channel: probe for channel, probe in found.items() if not math.isnan(probe())}
 
@@ -82,7 +82,8 @@ def nvml() -> list[Sensor]:
         "gpu_clock", "Hz", "instant", lambda gpu: library.nvmlDeviceGetClockInfo(gpu, library.NVML_CLOCK_SM) * 1e6
     )
     gauges |= probes("gpu_utilization", "%", "instant", lambda gpu: library.nvmlDeviceGetUtilizationRates(gpu).gpu)
-    return [_of_probes("GPU energy", meters, is_meter=True), _of_probes("GPU temperature, clock and use", gauges)]
+    energy = _of_probes("GPU energy", meters, is_meter=True)
+    return [energy._replace(lacking=energy.lacking or lacking), _of_probes("GPU temperature, clock and use", gauges)]
 
 
 def _ask(library: Any, query: Callable[[Any], float], handle: Any) -> float:

@@ -5,8 +5,8 @@ from time import time_ns
 from typing import Any, NamedTuple
 
 from hpcperf.runtime import spool
-from hpcperf.runtime.annotation import edges, frame_number
 from hpcperf.runtime.mpi.sizes import UNKNOWN, start_counting
+from hpcperf.runtime.regions import edges, frame_number
 from hpcperf.runtime.state import process
 
 
