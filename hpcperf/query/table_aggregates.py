@@ -46,7 +46,8 @@ def aggregate_tables(
     scan = states.CALLS if is_count else states.DURATION if function in _SUMS else states.CALL_LENGTHS
     if is_time and function not in _SUMS:
         scope.note(f"{call} ranges over calls, each from its enter to its leave, nested calls included.")
-    if is_own and scan != states.DURATION and "phase" in reduction.names and not reduction.names & {"region", "path"}:
+    of_calls = is_own and name in ("calls", "duration") and scan != states.DURATION
+    if of_calls and "phase" in reduction.names and not reduction.names & {"region", "path"}:
         scope.note("A phase's calls are those of every region in it. For the phase's own, name it as the region.")
     pieces: list[Work] = []
     traced: dict[tuple[Run, str, float], list[RunTable]] = defaultdict(list)

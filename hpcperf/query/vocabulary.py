@@ -158,6 +158,8 @@ def find_measure(scope: Scope, name: str) -> Measure:
         meters += tuple(filter(is_estimate, series)) if scope.meter else ()
         is_reported = folded in ("energy", "cost", "co2") and "consumed_energy" in scope.catalog.jobs.names
         if meters or (is_reported and scope.source is None):
+            if reporting := [run.name for run in _reporting(scope, runs, folded)]:
+                scope.note(f"The {folded} in the profiles of {listing(reporting)} counts only if WHERE names the run.")
             name = name if name in PUE_PARTS else folded
             return Measure(name, series=meters, metered=True, factor=name * is_weighted)
         if is_weighted:
@@ -225,12 +227,17 @@ def _reports_own_energy(scope: Scope, runs: list[Run], name: str) -> bool:
     """Whether WHERE names runs whose profiles hold energy, and which have no meters to divide instead."""
     if not runs or scope.where is None or not scope.where.names() & {"run", "region", "path"}:
         return False
-    metered = {series.run for series in scope.catalog.series if is_meter(series)}
-    return all(
-        run not in metered
-        and any(name in part.info.tables["profiles"].columns for part in run.parts if "profiles" in part.info.tables)
+    return _reporting(scope, runs, name) == runs
+
+
+def _reporting(scope: Scope, runs: list[Run], name: str) -> list[Run]:
+    found = [
+        run
         for run in runs
-    )
+        if any(name in part.info.tables["profiles"].columns for part in run.parts if "profiles" in part.info.tables)
+    ]
+    metered = {series.run for series in scope.catalog.series if is_meter(series)} if found else set()
+    return [run for run in found if run not in metered]
 
 
 def _built_in_shape(run: Run, name: str, source: str | None) -> Shape | None:
