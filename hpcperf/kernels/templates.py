@@ -17,7 +17,7 @@ from hpcperf.model.logs import WILDCARD
 from hpcperf.model.shapes import Array
 
 #: The most words that the distinct masked messages may have between them.
-MOST_WORDS = 12_000_000
+MOST_WORDS = 10_000_000
 _WORD = r"<\*>|[\pL_](?:[\pL_.@/+-]*[\pL_+-])?"
 #: All that lies between two spaces, less the punctuation that ends a clause.
 _TOKEN = r"[^ ]*[^ ,.:;]"
