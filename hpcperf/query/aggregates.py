@@ -147,7 +147,7 @@ def measure_of(scope: Scope, argument: Name) -> Measure:
         return find_measure(scope, "samples")
     if scope.source not in POINT_SHAPES:
         raise HpcperfError(
-            "count(*) needs FROM jobs, steps, samples or messages. Calls are sum(calls), and readings count(METRIC)."
+            "count(*) needs FROM jobs, steps, logs, samples or messages. Calls are sum(calls), readings count(METRIC)."
         )
     return replace(find_measure(scope, "time"), name=scope.source or "")
 
