@@ -296,7 +296,7 @@ def test_streams_and_signals_pass_through_and_a_killed_program_keeps_its_data(tm
     (spooled,) = left.glob("process-*.spool")
     spooled.write_bytes(spooled.read_bytes() + spool.BLOCK.pack(spool.BLOCK_MARK, spool.EVENTS, 0, 32) + b"half")
     salvaged = hpcperf.ingest(tmp_path / "other.zarr", left)
-    assert any("half-written" in note for note in salvaged.imported.notes)
+    assert all(text in " ".join(salvaged.imported.notes) for text in ("half-written", "its readings stop"))
     for handle in (hpcperf.open(store), salvaged):
         assert by(handle, "SELECT sum(calls) GROUP BY run, phase") == {("program", "first"): 1, ("program", "cut"): 1}
 

@@ -19,6 +19,7 @@ from hpcperf.readers.recording.threads import NEVER, MessageSink, ThreadReader
 from hpcperf.runtime import spool
 
 _CUT_SHORT = "A process had not ended its spool file, as after a crash; up to a second of its last events may be lost"
+_RECORD_KILLED = "`record` did not end with its command, as when it is killed; its readings stop where it did"
 _BETWEEN_PHASES = (
     "is counted from a process's first annotation, and read at the edges of phases and ten times a second; "
     "regions share what lies between by time"
@@ -194,6 +195,7 @@ class FileReader:
             text = "A spool file ends in a damaged or half-written block, and was read up to there"
             part.note("dropped", text, example=f"{file.path.name}, byte {file.offset:,}")
         if not file.header.ended and file.role != NODE:
-            part.note("repaired", _CUT_SHORT, example=f"such as process {file.header.pid} on {file.header.node}")
+            text = _RECORD_KILLED if file.role == COMMAND else _CUT_SHORT
+            part.note("repaired", text, example=f"such as process {file.header.pid} on {file.header.node}")
         end = file.header.until + 1 if file.header.ended else NEVER
         part.variables += [structs.replace(one, end=min(one.end, end)) for one in self._variables.values()]
