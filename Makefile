@@ -15,8 +15,12 @@ lint: .venv/.has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: .venv/.has-benchmark
+benchmark: .venv/.has-benchmark .venv/drain3
 	$(BIN)/python benchmarks/run.py
+
+# It pins old versions of other packages, so it gets a folder of its own.
+.venv/drain3: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --target $@ drain3
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

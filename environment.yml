@@ -21,6 +21,7 @@ dependencies:
   - pyarrow
   - python-dateutil
   - rich
+  - scikit-learn
   - scipy
   - xarray
   - zarr>=3.1

@@ -99,9 +99,13 @@ def folded(
     if crossed > most_bins:
         return None
     names = "time", "context", key, "call" if of_calls else None
-    time, *others = (read_only(reader.blocks(table, name, first, last) if name else absent) for name in names)
+    time, context, keys, calls = (
+        read_only(reader.blocks(table, name, first, last) if name else absent) for name in names
+    )
     stops = table.stop[blocks] - table.start[first]
-    cells = folding.fold_states(time, *others, stops, ends, edges, len(entry.contexts), len(time) + crossed)
+    cells = folding.fold_states(
+        time, context, keys, calls, stops, ends, edges, len(entry.contexts), len(time) + crossed
+    )
     block, context, values, start, end, amount = cells.T.copy()
     columns: dict[str, Column] = {
         "time": start,
