@@ -1,5 +1,6 @@
 """Simulated MPI programs, written as OTF2. Each wait is noted as it happens, by its definition, on the true clock."""
 
+import itertools
 from collections import Counter, defaultdict, deque
 
 import otf2
@@ -56,9 +57,9 @@ class Program:
         self._flying[sender, receiver, tag].append(start)
         self._call(sender, "MPI_Send", start + CALL // 2, (start + 10, "mpi_send", receiver, tag, size))
 
-    def receive(self, receiver, sender, tag=0, is_recorded=True):
-        end = self._wait("late_sender", receiver, self._flying[sender, receiver, tag].popleft())
-        records = [(end - 10, "mpi_recv", sender, tag, 8)] if is_recorded else []
+    def receive(self, receiver, sender, tag=0, is_recorded=True, size=8, transfer=0):
+        end = self._wait("late_sender", receiver, self._flying[sender, receiver, tag].popleft()) + transfer * MS
+        records = [(end - 10, "mpi_recv", sender, tag, size)] if is_recorded else []
         self._call(receiver, "MPI_Recv" if is_recorded else "MPI_Wait", end, *records)
 
     def post(self, receiver):
@@ -68,6 +69,38 @@ class Program:
         sent = [self._flying[sender, receiver, 0].popleft() for sender in senders]
         end = self._wait("late_sender", receiver, max(sent))
         self._call(receiver, "MPI_Waitall", end, *((end - 10, "mpi_irecv", sender, 0, 8, 1) for sender in senders))
+
+    def exchange(self, one, other, gaps):
+        """Each posts two receives and two sends with one tag, and completes them all, the later receive first.
+
+        `gaps` gives the milliseconds of work before each call. A send lasts until its receive is posted.
+        """
+        posted, sent, peers = {}, {}, {one: other, other: one}
+        for rank, peer in peers.items():
+            for number, is_send in itertools.product((0, 1), (rank == one, rank != one)):
+                self.work(rank, next(gaps))
+                start = (sent if is_send else posted)[rank, number] = self.now[rank]
+                record = ("mpi_isend", peer, 5, 8, 2 + number) if is_send else ("mpi_irecv_request", number)
+                self._call(rank, "MPI_Isend" if is_send else "MPI_Irecv", start + CALL, (start + 10, *record))
+        for rank, peer in peers.items():
+            for number in (1, 0) if rank == one else (0, 1):
+                self.enter(rank, "MPI_Waitall")
+                self.now[rank] = self._wait("late_sender", rank, sent[peer, number]) - CALL
+                self.now[rank] = end = self._wait("late_receiver", rank, posted[peer, number])
+                self._events[rank] += [
+                    (end - 9, "mpi_irecv", peer, 5, 8, number),
+                    (end, "mpi_isend_complete", 2 + number),
+                ]
+                self.leave(rank, "MPI_Waitall")
+
+    def send_and_wait(self, sender, receiver, is_recorded=True):
+        """MPI_Isend, and an MPI_Wait that lasts until the receive is posted."""
+        start = self.now[sender]
+        self._call(sender, "MPI_Isend", start + CALL, (start + 10, "mpi_isend", receiver, 0, 2**20, 7))
+        end = self._wait("late_receiver", sender, self.now[receiver])
+        self._call(sender, "MPI_Wait", end, *([(end - 10, "mpi_isend_complete", 7)] if is_recorded else []))
+        self._flying[sender, receiver, 0].append(start)
+        self.receive(receiver, sender)
 
     def hand_over(self, sender, receiver, work_between=None):
         """A send that lasts until its receive is posted; with `work_between`, by MPI_Irecv, and completed later."""
@@ -84,7 +117,8 @@ class Program:
             self.work(receiver, work_between)
             self.wait_for_all(receiver, [sender])
 
-    def collective(self, name, root=None, ranks=None):
+    def collective(self, name, root=None, ranks=None, held=None):
+        """`held` gives the milliseconds by which some ranks leave it late."""
         group = tuple(ranks or self.ranks)
         self._groups[group] = None
         latest, of_root = max(self.now[rank] for rank in group), self.now[root or 0]
@@ -95,6 +129,7 @@ class Program:
                 end = self._wait("early_reduce", rank, latest if rank == root else 0)
             else:
                 end = self._wait("wait_at_barrier" if name == "Barrier" else "wait_at_nxn", rank, latest)
+            end += (held or {}).get(rank, 0) * MS
             self._call(rank, f"MPI_{name}", end, (end - 10, "collective", name.upper(), group, root))
 
     def write(self, folder, ahead=None):
@@ -120,6 +155,8 @@ class Program:
             name, group, root = fields
             root = NO_ROOT if root is None else group.index(root)
             out.mpi_collective_end(time, getattr(otf2.CollectiveOp, name), groups[group], root, 8, 8)
+        elif what in ("mpi_irecv_request", "mpi_isend_complete"):
+            getattr(out, what)(time, *fields)
         else:
             getattr(out, what)(time, fields[0], groups[tuple(self.ranks)], *fields[1:])
 

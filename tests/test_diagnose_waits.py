@@ -66,15 +66,15 @@ def test_the_same_program_in_balance_has_no_finding(stored, state):
 
 
 def random_program(seed):
-    """Tags are received in another order than they are sent in, and some collectives are of a part of the ranks."""
+    """Messages are received in another order than they are sent in, and some collectives are of a part of the ranks."""
     random = np.random.default_rng(seed)
     program = Program(int(random.integers(3, 7)))
     program.collective("Barrier")
-    for _ in range(40):
+    for _ in range(60):
         for rank in program.ranks:
             program.work(rank, random.uniform(0.1, 3), str(random.choice(["a", "b"])))
         one, other, third = random.permutation(program.ranks)[:3].tolist()
-        kind = random.integers(6)
+        kind = random.integers(9)
         if kind == 0:
             for tag in (1, 2):
                 program.send(one, other, tag)
@@ -90,6 +90,10 @@ def random_program(seed):
             program.wait_for_all(third, [one, other])
         elif kind == 3:
             program.collective(str(random.choice(["Bcast", "Reduce"])), one)
+        elif kind == 6:
+            program.send_and_wait(one, other)
+        elif kind > 6:
+            program.exchange(one, other, iter(random.exponential(2, 8)))
         else:
             program.collective(str(random.choice(["Barrier", "Allreduce"])), ranks=sorted([one, other]) * int(kind - 4))
     return program
@@ -99,7 +103,7 @@ def random_program(seed):
 def test_every_ranks_waits_are_exact_however_the_trace_is_chunked(stored, seed):
     program, rows = random_program(seed), []
     for chunk_rows in (1 << 19, 16):
-        with dask.config.set({"hpcperf.chunk-rows": chunk_rows}):
+        with dask.config.set({"hpcperf.chunk-rows": chunk_rows, "hpcperf.batch-rows": chunk_rows}):
             result = hpcperf.diagnose(stored(program), threshold=0.01, all=True)
         rows.append(result.rows())
         for row in result.details["ranks"].rows():
@@ -157,6 +161,63 @@ def test_two_delays_in_one_wait_share_it(stored):
 def test_ranks_that_are_equally_late_are_all_blamed(stored):
     (row,) = hpcperf.diagnose(stored(programs.in_steps("Barrier", {1: 30, 4: 30.2}, ranks=6))).rows()
     assert row["culprits"] == [1, 4]
+
+
+def test_a_rank_that_is_late_for_something_else_in_the_same_region_is_not_blamed(stored):
+    def step(program):
+        program.all_work(5, late={1: 30})
+        program.collective("Allreduce")
+        program.all_work(5, late={3: 20})
+        program.collective("Barrier")
+
+    rows = hpcperf.diagnose(stored(programs.repeated(4, step))).rows()
+    assert [(row["property"], row["culprits"]) for row in rows] == [("wait_at_nxn", [1]), ("wait_at_barrier", [3])]
+
+
+@pytest.mark.parametrize(("is_recorded", "posts"), [(True, True), (False, False), (False, True)])
+def test_a_non_blocking_send_waits_where_it_is_completed_or_is_not_checked(stored, is_recorded, posts):
+    def step(program):
+        program.all_work(10, "pack", {1: 30})
+        if posts:
+            program.post(0)
+        program.send_and_wait(0, 1, is_recorded)
+
+    program = programs.repeated(2, step)
+    result = hpcperf.diagnose(stored(program, ahead=[0, 40]))
+    (row,) = result.rows()
+    is_hidden = posts and not is_recorded
+    assert any("late_receiver in 20 non-blocking sends" in note for note in result.notes) == is_hidden
+    assert (row["property"], row["culprits"]) == ("load_imbalance" if is_hidden else "late_receiver", [1])
+    assert row["seconds"] == pytest.approx(program.waited(), rel=1e-3)
+
+
+@pytest.mark.parametrize("late", [0, 2])
+@pytest.mark.parametrize("call", ["Send", "Bcast", "Reduce"])
+def test_a_rank_that_was_held_up_in_the_only_barrier_does_not_shift_the_waits(stored, call, late):
+    program = Program(3)
+    program.collective("Barrier", held={late: 8})
+    for _ in range(20):
+        program.all_work(10, late={late: 30})
+        if call == "Send":
+            program.send(late, 1, size=8)
+            program.receive(1, late)
+        else:
+            program.collective(call, late if call == "Bcast" else 1)
+    store = stored(program, ahead=[0, 35, -20])
+    assert hpcperf.diagnose(store).rows()[0]["seconds"] == pytest.approx(program.waited(), rel=1e-3)
+    hpcperf.align(store, apply=True)
+    assert hpcperf.diagnose(store.path).rows()[0]["seconds"] == pytest.approx(program.waited(), rel=1e-3)
+
+
+def test_the_long_transfer_of_a_large_message_is_not_taken_for_an_offset(stored):
+    def step(program):
+        program.all_work(10, late={0: 30})
+        program.send(0, 1, size=2**23)
+        program.receive(1, 0, size=2**23, transfer=8)
+
+    program = programs.repeated(2, step)
+    rows = hpcperf.diagnose(stored(program, ahead=[0, 35])).rows()
+    assert rows[0]["seconds"] == pytest.approx(program.waited(), rel=1e-3)
 
 
 def test_a_delay_that_wanders_is_said_to(stored):

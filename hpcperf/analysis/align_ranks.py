@@ -58,6 +58,11 @@ def align_ranks(run: Run, corrected: Corrected, sampler: Sampler | None = None) 
     after = before
     if not agree:
         estimate, lines, bounds, after = _verified(estimate, lines, exits, bounds, extents, witness_under)
+        if _are_few(exits):
+            moved = clock_lines.without_slow_exits(lines, bounds, float(exits["cost"].median()))
+            is_moved = not np.array_equal(moved.start, lines.start)
+            if is_moved and (heard := witness_under(_warps(moved, extents)).hear()).both.depth <= after.both.depth:
+                lines, after = moved, heard
         error = _errors(estimate, lines, bounds, after.both)
     helps = after.both.depth <= before.both.depth / 2
     is_accepted = helps & (np.isfinite(error) | (lines.start != 0))
@@ -68,6 +73,10 @@ def align_ranks(run: Run, corrected: Corrected, sampler: Sampler | None = None) 
     )  # fmt: skip
     clocks.notes = _notes(run, clocks, exits, helps) + left_out
     return clocks
+
+
+def _are_few(exits: pd.DataFrame) -> bool:
+    return bool(len(exits) and exits.groupby("late").size().max() < _FEW_COLLECTIVES)
 
 
 def _fit(exits: pd.DataFrame, bounds: Columns, span: Array) -> tuple[Estimate, Lines]:
@@ -186,9 +195,9 @@ def _notes(run: Run, clocks: RankClocks, exits: pd.DataFrame, helps: bool) -> li
             f"There is too little data for rank {listing(unknown)}: no collective, and no messages both ways, tie it "
             f"to rank {ranks[0]}."
         )
-    if clocks.warps and len(exits) and exits.groupby("late").size().max() < _FEW_COLLECTIVES:
+    if clocks.warps and _are_few(exits):
         notes.append(
             f"The offsets rest on fewer than {_FEW_COLLECTIVES} collectives. A rank that was held up as it left them "
-            "would look ahead by that long."
+            "may look ahead by that long."
         )
     return notes

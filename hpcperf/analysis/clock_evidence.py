@@ -7,7 +7,7 @@ import numpy as np
 from hpcperf.analysis.matching import Collectives, Extreme, Matches, Matching, Messages
 from hpcperf.analysis.matching_records import BARRIER, N_TO_N, N_TO_ONE, ONE_TO_N, Stretch
 from hpcperf.kernels.groups import extreme_rows, group_rows
-from hpcperf.model.shapes import MISSING, Array, Columns, concatenate, take
+from hpcperf.model.shapes import MISSING, Array, Columns, as_floats, concatenate, take
 from hpcperf.store.runs import Run
 
 #: The most periods into which a run is cut. The tightest bound of each is kept.
@@ -62,6 +62,7 @@ class Evidence:
     messages: Tally = field(default_factory=Tally)
     collectives: Tally = field(default_factory=Tally)
     #: What happened on rank `early` at `early_at` came before what happened on `late`, by `gap` on their clocks.
+    #: By then `late` had been in its call for `stay`, for data of `bytes`; either may be NaN.
     bounds: list[Columns] = field(default_factory=list)
     #: A sample of the collectives that all ranks leave at about once: when each did, and how long it had stayed.
     exits: list[Columns] = field(default_factory=list)
@@ -124,7 +125,8 @@ class Witness:
             found.append(self._matching.fold_collectives(of_collectives, _merge, self.communicators))
         return _merge(found)
 
-    def _bounds(self, source: int, early: Extreme, late: Extreme) -> Columns:
+    def _bounds(self, source: int, early: Extreme, late: Extreme, calls: Columns | None = None) -> Columns:
+        """`calls` are the records of the late side."""
         (before, early_at), (after, late_at) = (self.extents.place(side.rank, side.time) for side in (early, late))
         ranks = len(self.extents.ranks)
         owner = {MESSAGE: before * ranks + after, LEAVING: after, ENTERING: before}[source]
@@ -132,14 +134,19 @@ class Witness:
         period = np.minimum((early_at if source == ENTERING else late_at) * periods, periods - 1).astype(np.int64)
         bounds = {"early": before, "late": after, "early_at": early_at, "late_at": late_at, "period": period}
         bounds |= {"gap": late.time - early.time, "slot": (owner * PERIODS + period) * 3 + source}
-        return _tightest(bounds)
+        if calls is None:
+            return _tightest(bounds | {name: np.full(len(period), np.nan) for name in ("stay", "bytes")})
+        stay = as_floats(np.where(calls["enter"] == MISSING, MISSING, late.time - calls["enter"]))
+        size = np.maximum(calls["bytes"], calls.get("bytes_received", MISSING))
+        return _tightest(bounds | {"stay": stay, "bytes": as_floats(size)})
 
     def _of_messages(self, messages: Messages) -> Evidence:
         sends, receives = messages
         sent = sends["time"]
         if self._records_sends_late:
             sent = np.where(sends["enter"] == MISSING, sent, sends["enter"])
-        bounds = self._bounds(MESSAGE, Extreme(sent, sends["rank"]), Extreme(receives["time"], receives["rank"]))
+        ends = Extreme(sent, sends["rank"]), Extreme(receives["time"], receives["rank"])
+        bounds = self._bounds(MESSAGE, *ends, receives)
         return Evidence(messages=Tally.of(receives["time"] - sent), bounds=[bounds])
 
     def _of_collectives(self, found: Collectives) -> Evidence:
@@ -155,7 +162,11 @@ class Witness:
         is_awaited &= awaiting.rank != rank
         awaited, done = _rows(awaited, waits), _rows(Extreme(parts["time"], rank), waits)
         entered = _rows(Extreme(parts["enter"], rank), is_awaited)
-        bounds = [self._bounds(LEAVING, awaited, done), self._bounds(ENTERING, entered, _rows(awaiting, is_awaited))]
+        calls = {name: parts[name][waits] for name in ("enter", "bytes", "bytes_received")}
+        bounds = [
+            self._bounds(LEAVING, awaited, done, calls),
+            self._bounds(ENTERING, entered, _rows(awaiting, is_awaited)),
+        ]
         return Evidence(collectives=Tally.of(done.time - awaited.time), bounds=bounds)
 
     def _with_exits(self, found: Collectives) -> Evidence:

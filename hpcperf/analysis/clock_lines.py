@@ -26,6 +26,8 @@ _PAIR = ["early", "late"]
 #: even what two collectives suggest, for when no constant offsets will do.
 PLAIN, FAINT, SUGGESTED = range(3)
 _ENOUGH_PERIODS = 6
+#: A transfer is not believed if it takes this many times as long as a collective and its bytes at 100 MB/s together.
+_IMPLAUSIBLE, _NANOSECONDS_A_BYTE = 4, 10
 
 
 class Lines(NamedTuple):
@@ -192,6 +194,24 @@ def room_to_move(bounds: Columns, lines: Lines) -> Array:
     slack = np.maximum(bounds["gap"] - lines.lead(bounds), 0) + 1
     graph = _shortest_edges(bounds["early"], bounds["late"], slack, len(lines.start))
     return np.asarray(np.maximum(csgraph.dijkstra(graph, indices=0), csgraph.dijkstra(graph.T, indices=0)))
+
+
+def without_slow_exits(lines: Lines, bounds: Columns, cost: float) -> Lines:
+    """Move later the ranks that were held up as they left the few collectives that the lines rest on.
+
+    Such a rank's events seem too early. So all that it sends seems to be under way for far longer than a collective
+    `cost`s, even to ranks that are waiting for it. It is moved until its quickest transfer takes that cost.
+    """
+    early, start = bounds["early"], lines.start.copy()
+    slack = bounds["gap"] - lines.lead(bounds)
+    room = np.full(len(start), np.inf)
+    np.minimum.at(room, early, slack)
+    is_slow = room[early] > _IMPLAUSIBLE * (cost + _NANOSECONDS_A_BYTE * bounds["bytes"])
+    shown = np.flatnonzero(is_slow & (bounds["stay"] > 2 * slack) & (slack < 2 * room[early]))
+    _, first = group_rows([early[shown], bounds["period"][shown]], len(shown))
+    is_held = np.bincount(early[shown][first], minlength=len(start)) >= _ENOUGH_PERIODS
+    start[is_held] -= np.rint(room[is_held] - cost)
+    return Lines(start - start[0], lines.change)
 
 
 def shortfall(bounds: Columns, lines: Lines) -> float:

@@ -61,15 +61,21 @@ class Blame:
         region, phase = (str(replay.run.context_values(key)[int(worst["context"])]) for key in ("region", "phase"))
         culprits, delay = replay.layout.ranks[delays["rank"].to_numpy()].tolist(), delays["delay"].sum() / SECOND
         if worst["kind"] >= EARLY_REDUCE:
-            culprits = sorted({*culprits, *self._as_late(int(worst["rank"]), region, delay)})
+            culprits = sorted({*culprits, *self._as_late(number, int(worst["rank"]), region, delay)})
         window = self._window(number, delays["rank"].to_numpy())
         return Cause(culprits, region, phase, (*WAIT_STATES, STARTUP_WAIT)[int(worst["kind"])], delay, window)
 
-    def _as_late(self, culprit: int, region: str, delay: float) -> list[int]:
-        """A collective waits for the last rank alone, but would wait nearly as long for others that are as slow."""
+    def _as_late(self, number: int, culprit: int, region: str, delay: float) -> list[int]:
+        """A collective waits for the last rank alone, but would wait nearly as long for others that are as slow.
+
+        Time by which a rank is late for something else does not count.
+        """
         columns, ranks = self._summary.columns, self._replay.layout.ranks
         spent = np.where(decode(columns["region"]) == region, decode(columns["useful"]), 0)
         by_rank = pd.Series(spent).groupby(decode(columns["rank"])).sum().reindex(ranks, fill_value=0)
+        regions = self._replay.run.context_values("region")[self._delays["context"].to_numpy()]
+        elsewhere = self._delays[(regions == region) & (self._delays["cause"] != number)]
+        by_rank -= np.bincount(elsewhere["rank"], elsewhere["delay"], len(ranks)) / SECOND
         extra = by_rank - by_rank.min()
         is_late = (extra >= _AS_LATE * extra[culprit]) & (extra[culprit] >= delay / 2)
         return [int(rank) for rank in extra.index[is_late]]

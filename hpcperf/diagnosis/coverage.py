@@ -47,6 +47,11 @@ def gaps(replay: Replay, sums: Sums) -> list[str]:
             f"Not checked: late_sender and late_receiver in {received - matched:,} of {received:,} receives, since "
             "their senders recorded fewer sends than that."
         )
+    if matched and replay.survey.open_sends:
+        notes.append(
+            f"Not checked: late_receiver in {replay.survey.open_sends:,} non-blocking sends, since the trace does not "
+            "say which call completes them."
+        )
     if channels.lone_parts:
         notes.append(f"Not checked: {channels.lone_parts:,} calls of collectives that some ranks have no record of.")
     if channels.unusable:

@@ -21,6 +21,7 @@ _PATTERNS = {
     "init": _call("init|init_thread", end="(?:/|$)"),
     "point_to_point": _call(r"i?[bsr]?send|i?m?recv|sendrecv\w*|(?:wait|test|start)(?:all|any|some)?|i?m?probe"),
     "posts": _call("im?recv|start|startall"),
+    "starts_send": _call("i[bsr]?send|start|startall"),
     "can_wait": _call(
         r"[sr]?send|m?recv|sendrecv\w*|wait(?:all|any|some)?|m?probe|barrier|bcast|scatterv?|(?:ex)?scan"
         r"|(?:neighbor_)?(?:all)?(?:gather|toall)[vw]?|(?:all)?reduce|reduce_scatter\w*|win_(?:fence|wait|lock)"

@@ -23,7 +23,9 @@ MEMBER, VALUE_TYPE, VALUE = 3, 4, 5  # of a metric, one row for each member, or 
 OTHER, ENTER, LEAVE, SEND, RECEIVE, COLLECTIVE, METRIC, PARAMETER, SAMPLE, TASK_SWITCH, PAUSE = range(11)
 # The steps of a matched receive. A probe's REQUEST is its message's id; a posting's LENGTH is that id too.
 PROBE, MATCHED_POSTING, MATCHED_RECEIVE, POSTED_RECEIVE = range(11, 15)
-KINDS = 15
+# The other ends of a non-blocking receive and of a non-blocking send.
+RECEIVE_POSTED, SEND_COMPLETED = 15, 16
+KINDS = 17
 NO_REQUEST = -(2**63)
 _END_OF_FILE, _TIMESTAMP = 2, 5
 _MEASUREMENT_OFF, _NO_MESSAGE = 2, -1
@@ -95,6 +97,14 @@ def _irecv(
     return _append(data, RECEIVE, time, peer, comm, tag, size, request, 0)
 
 
+def _irecv_request(_: int, time: int, at: int, data: Any, attributes: Any, request: int) -> int:
+    return _append(data, RECEIVE_POSTED, time, 0, 0, 0, 0, request, 0)
+
+
+def _isend_complete(_: int, time: int, at: int, data: Any, attributes: Any, request: int) -> int:
+    return _append(data, SEND_COMPLETED, time, 0, 0, 0, 0, request, 0)
+
+
 def _probe(_: int, time: int, at: int, data: Any, attributes: Any, peer: int, comm: int, tag: int, message: int) -> int:
     return _append(data, PROBE if message != _NO_MESSAGE else OTHER, time, peer, comm, tag, 0, message, 0)
 
@@ -144,6 +154,8 @@ _HANDLERS: dict[str, tuple[Callable[..., int], tuple[Any, ...]]] = {
     "MpiRecv": (_receive, _MESSAGE),
     "MpiIsend": (_isend, (*_MESSAGE, _U64)),
     "MpiIrecv": (_irecv, (*_MESSAGE, _U64)),
+    "MpiIrecvRequest": (_irecv_request, (_U64,)),
+    "MpiIsendComplete": (_isend_complete, (_U64,)),
     "MpiProbe": (_probe, (_U32, _U32, _U32, types.int64)),
     "MpiMrecv": (_mrecv, (_U64, _U64)),
     "MpiImrecvRequest": (_imrecv_request, (_U64, _U64)),

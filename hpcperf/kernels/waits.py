@@ -11,6 +11,7 @@ from hpcperf.kernels.groups import refine
 from hpcperf.kernels.matching import pair_in_order
 from hpcperf.model.shapes import MISSING, Array
 
+#: The call in which a record can wait. For a non-blocking send it is the one that completes it, where that is known.
 CALL = np.dtype([("enter", np.int64), ("leave", np.int64), ("context", np.int32), ("thread", np.int32)])
 #: `time` is when a send or a collective was entered, or a receive was posted. `call` is the rank's row of CALL.
 OFFER = np.dtype([("time", np.int64), ("key", np.int32), ("call", np.int32)])
@@ -113,10 +114,32 @@ def _rows_of(segments: Array, first: int, stop: int) -> Array:
 
 
 @compiled
+def _in_order(rows: Array, keys: Array) -> Array:
+    """The rows by their keys, which mostly are in order already."""
+    for row in range(1, len(keys)):
+        if keys[row] < keys[row - 1]:
+            return rows[np.argsort(keys, kind="mergesort")]
+    return rows
+
+
+@compiled
+def _as_posted(offers: Array, rows: Array) -> Array:
+    """MPI matches receives in the order in which they were posted, and not that in which they are completed."""
+    times = np.empty(len(rows), np.int64)
+    for row in range(len(rows)):
+        times[row] = offers[rows[row]]["time"]
+    return _in_order(rows, times)
+
+
+@compiled
 def _paired(offers: Array, segments: Array, channel: Array) -> tuple[Array, Array]:
     """The offers of a channel that have a partner, and those partners: in order for each tag and communicator."""
     own = _rows_of(segments, channel[FIRST], channel[STOP])
     theirs = _rows_of(segments, channel[PEER_FIRST], channel[PEER_STOP])
+    if channel[KIND] == _RECEIVE:
+        own = _as_posted(offers, own)
+    else:
+        theirs = _as_posted(offers, theirs)
     agreed = 0
     while agreed < min(len(own), len(theirs)) and offers[own[agreed]]["key"] == offers[theirs[agreed]]["key"]:
         agreed += 1
@@ -139,12 +162,12 @@ def _paired(offers: Array, segments: Array, channel: Array) -> tuple[Array, Arra
 def sample_for_clocks(
     calls: Array, offers: Array, segments: Array, channels: Array, periods: int, wanted: int
 ) -> Array:
-    """Rows of (channel, number, key, earlier time, later time) that bound one rank's clock.
+    """Rows of (channel, number, key, earlier time, later time, start of the later call) that bound one rank's clock.
 
     They are the quickest message from each peer in each period, and about `wanted` collectives of each communicator
     that all ranks leave at once, and as many others. Every rank picks the same collectives.
     """
-    rows, count = np.empty((len(channels) * periods + 64, 5), np.int64), 0
+    rows, count = np.empty((len(channels) * periods + 64, 6), np.int64), 0
     for index in range(len(channels)):
         channel = channels[index]
         if channel[KIND] == _RECEIVE:
@@ -163,11 +186,12 @@ def sample_for_clocks(
         else:
             continue
         if count + len(picked) > len(rows):
-            rows = np.concatenate((rows, np.empty((len(rows) + len(picked), 5), np.int64)))
+            rows = np.concatenate((rows, np.empty((len(rows) + len(picked), 6), np.int64)))
         for number in picked:
             offer = offers[own[number]]
             rows[count, 0], rows[count, 1], rows[count, 2] = index, number, offer["key"]
             rows[count, 3], rows[count, 4] = offers[theirs[number]]["time"], calls[offer["call"]]["leave"]
+            rows[count, 5] = calls[offer["call"]]["enter"]
             count += 1
     return rows[:count]
 
@@ -259,29 +283,51 @@ def find_waits(
     calls: Array, offers: Array, segments: Array, channels: Array, rank: int, clocks: tuple[Array, Array, Array],
     instances: Array, threads: int,
 ) -> tuple[Array, int]:  # fmt: skip
-    """One rank's waits on the aligned clock, and how many of its receives were matched. A call has its longest wait."""
+    """One rank's waits on the aligned clock, and how many of its receives were matched.
+
+    A call has its longest wait for a sender or a collective, and then what is left of its longest for a receiver.
+    """
     until, cause, kind, matched = _awaited(calls, offers, segments, channels, rank, clocks, instances)
     origin, ahead, drift = clocks[0][rank], clocks[1][rank], clocks[2][rank]
-    waits, count, latest = np.empty(len(calls), WAIT), 0, np.full(threads, -1)
+    rows, enters, found = np.empty(len(calls), np.int64), np.empty(len(calls), np.int64), 0
     for row in range(len(calls)):
-        call = calls[row]
-        enter = _aligned(call["enter"], origin, ahead, drift)
-        if until[row] <= enter or cause[row] == rank:
+        if until[row] > _aligned(calls[row]["enter"], origin, ahead, drift) and cause[row] != rank:
+            rows[found], enters[found] = row, calls[row]["enter"]
+            found += 1
+    waits, count, latest, follows = np.empty(found, WAIT), 0, np.full((threads, 2), -1), np.full(found, -1)
+    for row in _in_order(rows[:found], enters[:found]):
+        call, is_send = calls[row], int(kind[row] == LATE_RECEIVER)
+        enter, leave = _aligned(call["enter"], origin, ahead, drift), _aligned(call["leave"], origin, ahead, drift)
+        if leave == enter or (is_send and until[row] >= leave):
             continue
-        leave = _aligned(call["leave"], origin, ahead, drift)
-        if leave == enter or (kind[row] == LATE_RECEIVER and until[row] >= leave):
-            continue
-        end, slot = min(until[row], leave), latest[call["thread"]]
+        end, thread = min(until[row], leave), call["thread"]
+        slot, other = latest[thread, is_send], latest[thread, 1 - is_send]
         if slot < 0 or waits[slot]["start"] != enter:
-            slot = latest[call["thread"]] = count
+            slot = latest[thread, is_send] = count
             count += 1
+            if other >= 0 and waits[other]["start"] == enter:
+                follows[latest[thread, 1]] = latest[thread, 0]
         elif end < waits[slot]["end"] or (end == waits[slot]["end"] and kind[row] & 255 >= waits[slot]["kind"]):
             continue
         wait = waits[slot]
         wait["start"], wait["end"], wait["cause"] = enter, end, cause[row]
-        wait["context"], wait["thread"] = call["context"], call["thread"]
+        wait["context"], wait["thread"] = call["context"], thread
         wait["kind"], wait["flags"] = kind[row] & 255, kind[row] >> 8
-    return waits[:count], matched
+    return _without_overlaps(waits[:count], follows), matched
+
+
+@compiled
+def _without_overlaps(waits: Array, follows: Array) -> Array:
+    """Begin each wait where the one that it `follows` ends, and drop it if nothing is left."""
+    for row in range(len(waits)):
+        if follows[row] >= 0:
+            waits[row]["start"] = waits[follows[row]]["end"]
+    count = 0
+    for row in range(len(waits)):
+        if waits[row]["start"] < waits[row]["end"]:
+            waits[count] = waits[row]
+            count += 1
+    return waits[:count]
 
 
 @compiled

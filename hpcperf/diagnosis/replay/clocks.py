@@ -16,7 +16,7 @@ from hpcperf.diagnosis.replay.exchange import Exchange
 from hpcperf.diagnosis.replay.layout import Layout
 from hpcperf.kernels import waits as kernel
 from hpcperf.kernels.groups import group_rows
-from hpcperf.model.shapes import MISSING, Array
+from hpcperf.model.shapes import MISSING, Array, take
 from hpcperf.model.times import SECOND
 from hpcperf.parallel import run_all
 from hpcperf.store.catalog import Catalog
@@ -68,11 +68,13 @@ class Clocks:
 
 @dataclass
 class Sample:
-    """Rows of (channel, number, key, earlier time, later time), which stand in for all of a run's matches."""
+    """Rows of (channel, number, key, earlier time, later time, start of the later call), for all of a run's matches."""
 
     ranks: Array
     channels: Channels
     rows: Array
+    #: By rank: the most bytes of any of its records, which stands for the size of each.
+    most_bytes: Array
 
     def under(self, warps: list[tuple[int, Warp]]) -> "_Matches":
         return _Matches(self, Clocks.of(self.ranks, warps))
@@ -84,14 +86,13 @@ class Sample:
         return int(np.sum(is_joint & (self.rows[:, 2] & kernel.FLOW <= 1))) // len(self.ranks)
 
 
-def take_sample(layout: Layout, channels: Channels, records: Array, exchange: Exchange) -> Sample:
+def take_sample(layout: Layout, channels: Channels, records: Array, most_bytes: Array, exchange: Exchange) -> Sample:
     kinds = channels.table[:, kernel.KIND]
     periods = int(np.clip(_MESSAGES // max(np.sum(kinds == RECEIVE), 1), 1, _PERIODS))
     wanted = int(np.clip(_PARTS // max(np.sum(kinds == COLLECTIVE), 1), _FEWEST_COLLECTIVES, _MOST_COLLECTIVES))
     pick = partial(_pick, layout.bases, channels, records, exchange, periods, wanted)
-    return Sample(
-        layout.ranks, channels, np.concatenate(run_all("sample", [partial(pick, one) for one in layout.leaves]))
-    )
+    rows = np.concatenate(run_all("sample", [partial(pick, one) for one in layout.leaves]))
+    return Sample(layout.ranks, channels, rows, most_bytes)
 
 
 def _pick(
@@ -108,13 +109,15 @@ def _pick(
 class _Matches:
     def __init__(self, sample: Sample, clocks: Clocks) -> None:
         channels, ranks = sample.channels, sample.ranks
-        channel, number, key, early, late = sample.rows.T
+        channel, number, key, early, late, enter = sample.rows.T
         index = channels.index[channel]
         rank, is_part = channels.rank[index], channels.kind[index] == COLLECTIVE
         peer = np.where(is_part, rank, channels.peer[index])
         early, late = clocks.aligned(peer, early), clocks.aligned(rank, late)
         sent = {"rank": ranks[peer][~is_part], "time": early[~is_part], "enter": early[~is_part]}
-        self._messages = Messages(sent, {"rank": ranks[rank][~is_part], "time": late[~is_part]})
+        size = sample.most_bytes[rank]
+        received = {"rank": ranks[rank], "time": late, "enter": clocks.aligned(rank, enter), "bytes": size}
+        self._messages = Messages(sent, take(received, np.flatnonzero(~is_part)))
         self.sends = self.receives = Counter(zip(*(end["rank"].tolist() for end in self._messages), strict=True))
         communicator, number, key = channels.other[index][is_part], number[is_part], key[is_part]
         instance, first = group_rows([communicator, number], len(number))
@@ -124,7 +127,8 @@ class _Matches:
             "rank": ranks[rank][is_part].astype(np.int32), "enter": early[is_part], "time": late[is_part],
             "communicator": communicator, "instance": instance.astype(np.int64),
             "peer": np.where(root < 0, MISSING, root), "flow": key & kernel.FLOW,
-            "is_uneven": key & kernel.IS_UNEVEN > 0, "bytes": key & kernel.HAS_DATA, "bytes_received": 0 * key,
+            "is_uneven": key & kernel.IS_UNEVEN > 0, "bytes_received": 0 * key,
+            "bytes": np.where(key & kernel.HAS_DATA, size[is_part], 0),
         }  # fmt: skip
         self.members: dict[int, dict[int, int]] = defaultdict(dict)
         parts = Counter(zip(communicator.tolist(), self._parts["rank"].tolist(), strict=True))

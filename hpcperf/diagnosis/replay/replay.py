@@ -25,14 +25,15 @@ class Replay:
     def __init__(self, catalog: Catalog, run: Run, layout: Layout, exchange: Exchange, has_start: bool) -> None:
         self.run, self.layout, self.exchange = run, layout, exchange
         self.survey = survey(run, layout, exchange)
-        ranks, first, began, last, records = np.ascontiguousarray(np.array(self.survey.extents, np.int64).T)
+        extents = np.ascontiguousarray(np.array(self.survey.extents, np.int64).T)
+        ranks, first, began, last, records, most_bytes = extents
         self.channels = Channels(layout.ranks, np.concatenate([np.empty((0, 5), np.int64), *self.survey.segments]))
         self.clocks = Clocks.of(layout.ranks)
         #: Whether anything could be matched, so that waits are known.
         self.is_matched = bool(len(self.channels.table)) and len(run.timebases) == 1
         joint_collectives = 0
         if self.is_matched:
-            sample = take_sample(layout, self.channels, records, exchange)
+            sample = take_sample(layout, self.channels, records, most_bytes, exchange)
             self.clocks, joint_collectives = align_clocks(catalog, run.name, sample), sample.joint_collectives()
         self.patterns = recognise(len(ranks), *self.channels.messages(), joint_collectives)
         #: By rank, on the aligned clock.

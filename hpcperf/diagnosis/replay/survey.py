@@ -18,6 +18,7 @@ from hpcperf.analysis.matching_records import (
 )
 from hpcperf.diagnosis.replay.exchange import Exchange
 from hpcperf.diagnosis.replay.layout import Layout
+from hpcperf.diagnosis.replay.requests import RequestCalls
 from hpcperf.diagnosis.roles import path_roles
 from hpcperf.kernels.compiler import read_only
 from hpcperf.kernels.groups import extreme_rows, float_sums, group_counts, group_rows, refine
@@ -36,12 +37,14 @@ _NUMBERS = ("peer", "communicator", "tag", "bytes", "bytes_received")
 class Survey:
     #: By `location` and `context`: `span` in nanoseconds, `calls`, `records`, `sends` and `small_sends`.
     cells: list[Columns] = field(default_factory=list)
-    #: Rows of (rank, first stamp, start of its work, last stamp, records), by rank.
-    extents: list[tuple[int, int, int, int, int]] = field(default_factory=list)
+    #: Rows of (rank, first stamp, start of its work, last stamp, records, most bytes in a record), by rank.
+    extents: list[tuple[int, ...]] = field(default_factory=list)
     #: Rows of (rank, kind, peer or communicator, first row in the exchange, rows), in each rank's order.
     segments: list[Array] = field(default_factory=list)
     #: Each `iteration`, and the longest `span` that any rank spent in it.
     iterations: list[Columns] = field(default_factory=list)
+    #: Non-blocking sends of which it is not known what call completes them.
+    open_sends: int = 0
 
 
 def survey(run: Run, layout: Layout, exchange: Exchange) -> Survey:
@@ -60,6 +63,7 @@ def _merge(found: list[Survey]) -> Survey:
         [row for one in found for row in one.extents],
         [batch for one in found for batch in one.segments],
         iterations,
+        sum(one.open_sends for one in found),
     )
 
 
@@ -96,13 +100,15 @@ class _Leaf:
         self._run, self._records, self._roles = run, records, roles
         self._reader = ChunkReader(_KEPT_BYTES)
         self._meanings = cache(lambda entry: (kind_codes(entry.table), entry.contexts, _operation_keys(entry.table)))
-        #: For each location of the rank at hand, when it entered a call that posts a receive.
-        self._posts: dict[int, Array] = {}
+        #: For each location of the rank at hand.
+        self._requests: dict[int, RequestCalls] = {}
+        self._ends_send = records.completes & roles["starts_send"].any()
+        self._most_bytes = MISSING
         self.found = Survey()
 
     def read_rank(self, rank: int, layout: Layout, exchange: Exchange) -> None:
         locations, base = layout.locations[rank], int(layout.bases[rank])
-        self._posts.clear()
+        self._requests, self._most_bytes = {}, MISSING
         began = [self._read_states(location, is_main=location == locations[0]) for location in locations]
         filed = 0
         for stretch in layout.stretches[rank]:
@@ -116,12 +122,12 @@ class _Leaf:
         blocks = [found for location in locations for found in self._run.state_blocks[location]]
         first = min(int(entry.table.first[block]) for entry, block in blocks)
         last = max(int(entry.table.last[block]) for entry, block in blocks)
-        self.found.extents.append((rank, first, began[0], last, filed))
+        self.found.extents.append((rank, first, began[0], last, filed, self._most_bytes))
 
     def _read_states(self, location: int, is_main: bool) -> int:
         """Gives the time at which the location began its work, which is after MPI_Init."""
         blocks = self._run.state_blocks[location]
-        began, posts, iterations = int(blocks[0][0].table.first[blocks[0][1]]), [], []
+        began, posts, completions, iterations = int(blocks[0][0].table.first[blocks[0][1]]), [], [], []
         for entry, block in blocks:
             table, end = entry.table, int(entry.table.end[block])
             time, context, call = (self._column(table, name, block) for name in ("time", "context", "call"))
@@ -134,12 +140,17 @@ class _Leaf:
                 began = int(time[after]) if after < len(time) else end
             if (is_post := self._roles["posts"][entry.contexts] & is_used).any():
                 posts.append(time[is_post[context]])
+            if (ends_send := self._ends_send[entry.contexts] & is_used).any():
+                rows = np.flatnonzero(ends_send[context] & (call != MISSING))
+                leave = np.append(time, end)[rows + 1]
+                completions.append(
+                    {"enter": leave - call[rows], "leave": leave, "context": entry.contexts[context[rows]]}
+                )
             if is_main and "iteration" in table.columns:
                 numbers = self._column(table, "iteration", block)
                 starts = np.append(0, np.flatnonzero(numbers[1:] != numbers[:-1]) + 1)
                 iterations.append({"iteration": numbers[starts], "span": np.diff(time[starts], append=end)})
-        if posts:
-            self._posts[location] = np.concatenate(posts)
+        self._requests[location] = RequestCalls.of(posts, completions)
         if iterations:
             self._add_iterations(concatenate(iterations))
         return began
@@ -178,6 +189,7 @@ class _Leaf:
         time, totals = column("time", np.int64), np.zeros((len(self._records.completes), 3), np.int64)
         codes = column("kind", np.int32), column("context", np.int32), column("operation", np.int32)
         peer, communicator, tag, sent, received = (column(name, np.int64) for name in _NUMBERS)
+        self._most_bytes = int(max(sent.max(initial=self._most_bytes), received.max(initial=MISSING)))
         kind, context, other, key = classify(
             codes, (peer, communicator, tag, sent, received), self._meanings(entry), self._records.completes, totals
         )
@@ -185,14 +197,23 @@ class _Leaf:
         rows = self._records.calls(self._reader, location, time, context, kind == SEND)
         rows |= {"time": time, "kind": kind, "context": context, "other": other, "key": key}
         rows["thread"] = np.full(len(time), max(location - main, 0), np.int32)
-        return rows | {"offered": self._offered(location, rows)}
+        rows["offered"] = rows["enter"]
+        if self._records.completes.any() or self._roles["starts_send"].any():
+            self._follow_requests(location, rows, column("pending", np.int64))
+        return rows
 
-    def _offered(self, location: int, rows: Columns) -> Array:
-        """Traces do not say which call posted a receive, so it is taken to be the last before the one that ends it."""
-        if location not in self._posts:
-            return rows["enter"]
-        posts, offered = self._posts[location], rows["enter"].copy()
-        completed = np.flatnonzero((rows["kind"] == RECEIVE) & self._records.completes[rows["context"]])
-        latest = np.searchsorted(posts, offered[completed]) - 1
-        offered[completed] = np.where(latest >= 0, posts[latest], offered[completed])
-        return offered
+    def _follow_requests(self, location: int, rows: Columns, pending: Array) -> None:
+        """A non-blocking receive is offered when it is posted, and a non-blocking send waits where it is completed."""
+        calls, kind, context = self._requests.get(location, RequestCalls()), rows["kind"], rows["context"]
+        records = {"time": rows["time"], "enter": rows["enter"], "pending": pending}
+        receives = np.flatnonzero((kind == RECEIVE) & self._records.completes[context])
+        rows["offered"] = rows["enter"].copy()
+        rows["offered"][receives] = calls.posted(take(records, receives))
+        sends = np.flatnonzero((kind == SEND) & self._roles["starts_send"][context])
+        is_found, completions = calls.completed(take(records, sends))
+        self.found.open_sends += int(np.sum(~is_found))
+        if is_found.any():
+            for name, values in completions.items():
+                rows[name][sends[is_found]] = values
+            counts = np.bincount(completions["context"])
+            self.found.cells.append(_cells(location, np.arange(len(counts)), counts[:, None], ("records",)))

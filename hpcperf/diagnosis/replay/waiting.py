@@ -93,7 +93,7 @@ class WaitFinder:
         )  # fmt: skip
         if not len(waits):
             return Waiting(kept=[0], matched=matched)
-        if threads > 1:
+        if np.any(waits["end"][1:] < waits["end"][:-1]):
             waits = waits[np.argsort(waits["end"], kind="stable")]
         late_starters = self._label(rank, calls, waits)
         first, totals = kernel.sum_waits(waits, self.contexts)

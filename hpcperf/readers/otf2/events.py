@@ -18,8 +18,8 @@ from hpcperf.readers.otf2.archive import Archive
 from hpcperf.readers.otf2.library import c_function, explained, open_reader, require_whole
 from hpcperf.readers.source import Source
 
-#: These come with a call's real record.
-_UNWANTED = {"MpiCollectiveBegin", "MpiIrecvRequest", "MpiIsendComplete"}
+#: It comes with the call's real record.
+_UNWANTED = {"MpiCollectiveBegin"}
 _EVENTS = [
     match[1]
     for name in dir(_otf2)

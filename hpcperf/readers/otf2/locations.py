@@ -131,6 +131,7 @@ class _LocationReader:
 
     def close(self) -> None:
         if self._timeline:
+            self._messages.close()
             self._timeline.close()
 
     def _defined(self, kind: str, ref: int) -> Record:

@@ -7,34 +7,12 @@ from hpcperf.kernels import otf2_callbacks as raw
 from hpcperf.kernels.groups import group_rows
 from hpcperf.model.shapes import MESSAGE_KINDS, MISSING, NO_CODE, Array, Columns, take
 from hpcperf.readers.otf2.archive import Archive
+from hpcperf.readers.otf2.requests import Handover, Requests
 from hpcperf.readers.part import Part
 
 _OPERATIONS = [name.lower() for _, name in sorted(_otf2.CollectiveOp._names.items())]
 _ENVELOPE = np.array([raw.REF, raw.COMMUNICATOR, raw.TAG])
-_UNKNOWN_ENVELOPE = [0, MISSING, MISSING]
-
-
-class _Envelopes:
-    """Envelopes that wait under an id until they are taken, once. Ids are used again, and a batch may end between."""
-
-    def __init__(self) -> None:
-        self._ids, self._waiting = np.empty(0, np.int64), np.empty((0, len(_ENVELOPE)), np.int64)
-
-    def exchange(self, ids: Array, puts: Array, envelopes: Array) -> Array:
-        """For steps in order, of which some put their envelope and the others take one: what each of those gets."""
-        held = len(self._ids)
-        ids, envelopes = np.concatenate([self._ids, ids]), np.concatenate([self._waiting, envelopes])
-        puts = np.concatenate([np.ones(held, bool), puts])
-        order = np.argsort(ids, kind="stable")
-        earlier, later = order[:-1], order[1:]
-        same_id = ids[earlier] == ids[later]
-        taken = np.tile(_UNKNOWN_ENVELOPE, (len(ids), 1))
-        handed = same_id & puts[earlier]
-        taken[later[handed]] = envelopes[earlier[handed]]
-        left = puts.copy()
-        left[earlier[same_id]] = False
-        self._ids, self._waiting = ids[left], envelopes[left]
-        return taken[~puts]
+_UNKNOWN_ENVELOPE = 0, MISSING, MISSING
 
 
 class LocationMessages:
@@ -42,17 +20,27 @@ class LocationMessages:
         self._part, self._archive, self._location = part, archive, location
         self._communicators: dict[int, Array] = {}
         #: The envelopes of matched messages that are not yet received, by message id and by request id.
-        self._probed, self._posted = _Envelopes(), _Envelopes()
+        self._probed, self._posted = Handover(*_UNKNOWN_ENVELOPE), Handover(*_UNKNOWN_ENVELOPE)
+        self._requests = Requests()
 
     def add(self, rows: Array, kind: Array, placed: Columns) -> None:
         """Store the messages among a batch's events. `placed` holds each event's time, context and iteration."""
-        if len(steps := np.flatnonzero(kind >= raw.PROBE)):
+        if len(steps := np.flatnonzero((kind >= raw.PROBE) & (kind <= raw.POSTED_RECEIVE))):
             self._complete_matched_receives(rows, steps)
             kind = rows[:, raw.KIND]
         messages = np.flatnonzero((kind >= raw.SEND) & (kind <= raw.COLLECTIVE))
-        if not len(messages):
-            return
-        rows, columns, part = np.asfortranarray(rows.take(messages, axis=0)), take(placed, messages), self._part
+        columns = take(placed, messages)
+        if len(messages):
+            columns |= self._described(np.asfortranarray(rows.take(messages, axis=0)))
+        for batch in self._requests.add(rows, kind, placed["time"], messages, columns):
+            self._part.add("messages", self._location, batch)
+
+    def close(self) -> None:
+        for batch in self._requests.rest():
+            self._part.add("messages", self._location, batch)
+
+    def _described(self, rows: Array) -> Columns:
+        part = self._part
         peers, collective = self._peers(rows), rows[:, raw.KIND] == raw.COLLECTIVE
         unknown = np.sum((peers == MISSING) & ~collective)
         part.note("dropped", "The peers of messages on undefined communicators are not known", unknown)
@@ -61,9 +49,9 @@ class LocationMessages:
             rows[:, raw.COMMUNICATOR], [key for key, ranks in self._communicators.items() if len(ranks) == 1]
         )
         operations = np.where(collective & (rows[:, raw.TAG] < len(_OPERATIONS)), rows[:, raw.TAG], NO_CODE)
-        columns |= part.label_column("messages", "kind", MESSAGE_KINDS, rows[:, raw.KIND] - raw.SEND)
+        columns = part.label_column("messages", "kind", MESSAGE_KINDS, rows[:, raw.KIND] - raw.SEND)
         columns |= part.label_column("messages", "operation", _OPERATIONS, operations)
-        columns |= {
+        return columns | {
             "peer": peers,
             "bytes": rows[:, raw.LENGTH].copy(),
             "bytes_received": np.where(collective, rows[:, raw.RECEIVED], MISSING),
@@ -71,7 +59,6 @@ class LocationMessages:
             "communicator": np.where(collective & is_alone, MISSING, rows[:, raw.COMMUNICATOR]),
             "request": rows[:, raw.REQUEST].copy(),
         }
-        part.add("messages", self._location, columns)
 
     def _complete_matched_receives(self, rows: Array, steps: Array) -> None:
         """MPI_Mrecv's record has only a size. Make it a plain receive, with the envelope that its probe saw."""
