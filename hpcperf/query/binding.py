@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from decimal import Decimal
 
+from hpcperf.model.decorations import regions_meant
 from hpcperf.model.errors import HpcperfError, listing, nearest
 from hpcperf.model.jobs import MOMENTS
 from hpcperf.model.shapes import UNATTRIBUTED, natural_order
@@ -185,6 +186,8 @@ class Binder:
         if test.operator in ("=", "!=", "IN") and literals and (known := values_of(self._catalog, key)) is not None:
             # A number is looked for as it is written first, since job 7 need not be compared with every other id.
             literals = [str(value) if str(value) in known else value for value in literals]
+            if key in ("region", "phase"):
+                literals = [self._region(key, value, known) if isinstance(value, str) else value for value in literals]
             if len(literals) == len(test.operands):
                 test = replace(test, operands=tuple(map(Literal, literals)))
             is_numeric = not all(isinstance(value, str) for value in literals)
@@ -220,6 +223,13 @@ class Binder:
         name = str(getattr(operand, "value", ""))
         tasks: list[Node] = [Literal(job) for job in ids if job.startswith((f"{name}_", f"{name}+"))]
         return tasks if tasks and name not in ids else [operand]
+
+    def _region(self, key: str, name: str, known: set[str]) -> str:
+        meant = [] if name in known else regions_meant(name, known)
+        if len(meant) != 1:
+            return name
+        self._notes.append(f"{name!r} is the {key} {meant[0]!r}.")
+        return meant[0]
 
     def _node(self, operand: Node) -> Node:
         if isinstance(operand, Literal) and isinstance(operand.value, str):

@@ -150,6 +150,9 @@ def has_metric(catalog: Catalog, name: str) -> bool:
 def find_measure(scope: Scope, name: str) -> Measure:
     """By a built-in name, a metric's name in any letter case, an alias, or the quantity that a metric measures."""
     folded, runs = name.casefold(), scope.runs()
+    if folded == "time" and runs and all(run.clock is None for run in runs):
+        scope.note(f"In a profile, {name} is duration.")
+        return find_measure(scope, "duration")
     shapes = [shape for shape in _PREFERENCE if scope.source in (None, shape)]
     series = [s for s in scope.catalog.series if scope.source is None and (s.run is None or s.run in runs)]
     is_weighted = (folded in WEIGHTED and not has_metric(scope.catalog, folded)) or name in PUE_PARTS
@@ -159,7 +162,10 @@ def find_measure(scope: Scope, name: str) -> Measure:
         is_reported = folded in ("energy", "cost", "co2") and "consumed_energy" in scope.catalog.jobs.names
         if meters or (is_reported and scope.source is None):
             if reporting := [run.name for run in _reporting(scope, runs, folded)]:
-                scope.note(f"The {folded} in the profiles of {listing(reporting)} counts only if WHERE names the run.")
+                scope.note(
+                    f"The {folded} in the profiles of {listing(reporting)} is left out, since it has no timeline and "
+                    "a meter may hold it too. FROM profiles gives it, as does a WHERE that names only such runs."
+                )
             name = name if name in PUE_PARTS else folded
             return Measure(name, series=meters, metered=True, factor=name * is_weighted)
         if is_weighted:
