@@ -1,12 +1,13 @@
 """Importing `perf script` against a plain Python loop, and CUBE and Darshan against their libraries alone.
 
-python benchmarks/readers.py WORK_DIRECTORY [--megabytes 1000] [--only perf cube darshan]
+python benchmarks/readers.py [WORK_DIRECTORY] [--megabytes 1000] [--only perf cube darshan]
 """
 
 import argparse
 import random
 import shutil
 import sys
+import tempfile
 from collections import Counter
 from functools import partial
 from itertools import accumulate, pairwise
@@ -142,12 +143,18 @@ CASES = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("work", type=Path)
+    parser.add_argument("work", type=Path, nargs="?", help="keeps the inputs; by default a temporary directory")
     parser.add_argument("--megabytes", type=float, default=1000, help="of perf's text; the other inputs grow with it")
     parser.add_argument("--only", nargs="*", default=list(CASES), choices=list(CASES))
     parser.add_argument("--child", choices=["hpcperf", "reader", "peer"], help=argparse.SUPPRESS)
     options = parser.parse_args()
-    options.work.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as temporary:
+        options.work = options.work or Path(temporary)
+        options.work.mkdir(parents=True, exist_ok=True)
+        compare(options)
+
+
+def compare(options):
     for case in options.only:
         make, peer, read, _ = CASES[case]
         path = options.work / f"{case}-{options.megabytes:g}"

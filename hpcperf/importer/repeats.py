@@ -11,7 +11,7 @@ import pandas as pd
 from hpcperf.importer.inputs import Input
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.store.catalog import Catalog
-from hpcperf.store.manifest import Manifest
+from hpcperf.store.manifest import Manifest, SourceInfo
 from hpcperf.store.runs import Run
 from hpcperf.store.segments import Segment
 from hpcperf.store.series import Track
@@ -23,6 +23,7 @@ _PLACING_OPTIONS = ("run", "node", "start")
 _OPTIONS_OF_RUNS = ("run", "phase", "set", "start")
 #: Tools give these names to the files of every run, so the directory's says more.
 _USUAL_STEMS = ("traces", "eztrace_log", "profile", "profile.0.0", "meta", "experiment")
+_WHOLE_PROFILES = ("cube", "tau", "hpctoolkit", "hpctoolkit-xml", "geopm-report")
 
 
 def drop_repeats(catalog: Catalog, inputs: list[Input], options: dict[str, Any], notes: list[str]) -> list[Input]:
@@ -106,6 +107,7 @@ def refuse_double_counting(run: Run) -> None:
                 f"{part.source.name} has changed since it was imported into run {run.name!r}, and its rows would "
                 "count twice. Add --replace, or name another run with --run."
             )
+    _refuse_second_profiles(run)
     spans: dict[int, list[tuple[int, int, str]]] = {}
     for part in run.parts:
         if table := part.tables.get("states"):
@@ -121,6 +123,21 @@ def refuse_double_counting(run: Run) -> None:
                     "same time. Import each execution by itself, under its own --run; or add --replace if a file "
                     "has changed."
                 )
+
+
+def _refuse_second_profiles(run: Run) -> None:
+    """These tools write one profile of a thread. Another is a second execution, or a dump on the way."""
+    owners: dict[tuple[str, int], SourceInfo] = {}
+    for part in run.parts:
+        table = part.tables.get("profiles")
+        if table and part.source.format in _WHOLE_PROFILES and "duration" in table.columns:
+            for location in np.unique(run.location_ids[part][table.track]).tolist():
+                if (earlier := owners.setdefault((part.source.format, location), part.source)) != part.source:
+                    raise HpcperfError(
+                        f"{earlier.name} and {part.source.name} are both profiles of rank "
+                        f"{run.locations[location].rank or 0} of run {run.name!r}, whose time would count twice. "
+                        "Import each execution by itself, under its own --run."
+                    )
 
 
 def refuse_mixed_sensors(catalog: Catalog, segment: Segment) -> None:

@@ -21,4 +21,5 @@ _COMPILED = [(activity, re.compile(pattern, re.IGNORECASE)) for activity, patter
 
 def activity_of(region: str) -> str:
     """The activity that a region's name implies, or "" if it implies none."""
-    return next((activity for activity, pattern in _COMPILED if pattern.match(region)), "")
+    name = region.removeprefix("MPI:").removeprefix(":")  # Nsight's reports put a range's domain first
+    return next((activity for activity, pattern in _COMPILED if pattern.match(name)), "")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from hpcperf.model.decorations import regions_meant
 from hpcperf.model.errors import HpcperfError, nearest
 from hpcperf.model.shapes import IDLE
 from hpcperf.model.times import parse_duration
@@ -252,7 +253,7 @@ class Qualifiers:
         return self._values[key]
 
     def _known(self, key: str, words: str) -> str | int | None:
-        """The value of `key` that the words name: exactly, or else in just one way apart from letter case."""
+        """The value of `key` that the words name: exactly, or else in just one way apart from case or decoration."""
         known = self._values_of(key)
         text = words[1:-1] if len(words) > 1 and words[0] == words[-1] in "'\"" else words
         text = self.catalog.nodes.canonical(text) if key == "node" else text
@@ -263,6 +264,8 @@ class Qualifiers:
         ):
             return int(text)
         matches = [text] if text in (known or ()) else [v for v in known or () if v.casefold() == text.casefold()]
+        if not matches and key in ("region", "phase"):
+            matches = regions_meant(text, known or ())
         return matches[0] if len(matches) == 1 else None
 
 

@@ -23,11 +23,13 @@ MEMORY_SAMPLES = re.compile(
 )
 
 _SAMPLE = rb"[^\n#][^\n]{0,63}? +-?\d+(/-?\d+)? +(\[-?\d+\] +)?([A-Za-z]+ +)?([\d-]{10} [\d:.]+ +)?\d+\.\d{3,9}: "
+_SAMPLE = rb"(?:%s| *\d+\.\d{6,9}: (?=[ \d]{10} ))" % _SAMPLE
 _FRAME = rb"(?:\t *| {4,})(?=[a-f]*\d)[0-9a-f]+ [^\n]* \([^\n]+\)\r?\n"
 PERF_SCRIPT = re.compile(
     rb"\A# =+\s+# captured on|"
-    rb"\A(?:(?:#[^\n]*|[ \r]*)\n)*+(?:%s[ \d]*[\w/][^\s]*: ?|[^\n]+\n(?:%s|\t +[0-9a-f]+ [^\n]+\n\t))"
-    % (_SAMPLE, _FRAME)
+    rb"\A(?:(?:#[^\n]*|[ \r]*)\n)*+"
+    rb"(?:%s(?:[ \d]*[\w/][^\s]*: ?|PERF_RECORD_|[ \r]*\n\t| *[0-9a-f ]{16} \S)|"
+    rb"[^\n]*\n(?:%s|\t[ 0-9a-f]{15}[0-9a-f] [^\n]+\n[\t\n]|\t +[0-9a-f]+ [^\n]+\n\t))" % (_SAMPLE, _FRAME)
 )
 
 _COUNT = rb"(\d[\d.,]*|<not \w+>)"
@@ -35,10 +37,13 @@ _STAT_CSV = (
     rb'[ "]*\d+[.,]\d{6,9}"?(?P<s>[^\w\n.<"]{1,3})([^\n]{1,40}(?P=s))?"?%s"?(?P=s)'
     rb'[^\n]{0,40}?[a-zA-Z][^\n]{0,300}(?P=s)"?\d+"?(?P=s)"?\d{1,3}[.,]\d\d\b'
 )
+#: In early versions, a line ends with its event.
+_OLD_STAT_CSV = rb" {1,5}\d+\.\d{9}(?P<t>[,;\t|])(CPU\d+(?P=t))?%s(?P=t)(\w*(?P=t))?[a-zA-Z][\w:./-]+\r?$"
 _STAT_TABLE = rb"# +time [^\n]*counts +(unit +)?events"
 _STAT_JSON = rb'\{[^\n]*"counter-value" ?:'
 PERF_STAT = re.compile(
-    rb"^(?:%s|%s|%s)|\A(#[^\n]*)?\s*Performance counter stats for " % (_STAT_CSV % _COUNT, _STAT_TABLE, _STAT_JSON),
+    rb"^(?:%s|%s|%s|%s)|\A(#[^\n]*)?\s*Performance counter stats for "
+    % (_STAT_CSV % _COUNT, _OLD_STAT_CSV % _COUNT, _STAT_TABLE, _STAT_JSON),
     re.MULTILINE,
 )
 

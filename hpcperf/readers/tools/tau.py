@@ -101,7 +101,7 @@ class _Thread:
         timers: dict[CallPath, _Timer] = {}
         sampled: Counter[str] = Counter()
         for row in rows:
-            path = tuple(name.strip() for name in row[1].split("=>"))
+            path = tuple(name.strip() for name in row[1].split(" => "))
             if _REPEATS.search(row[1]) or "TAU_PARAM" in (row[5] or ""):
                 sampled.update({path[0]: float(row[3])} if len(path) == 1 and path[0].startswith("[SAMPLE]") else {})
                 self._part.note("skipped", "Rows by sample, call site or parameter are not part of `duration`")

@@ -22,6 +22,8 @@ _OLD_REGION = re.compile(r"Region (.*) \((0x[0-9a-fA-F]{1,16}|\d{1,20})\):")
 _FIGURE = re.compile(r"(.+?)(?: \(([^()]*)\))?: +(-?(?:\d+\.?\d*(?:[eE][-+]?\d+)?|\.?nan))", re.IGNORECASE)
 #: Together these cover a host once. Others, such as gpu-core-energy, lie within them.
 _METERS = ("package-energy", "dram-energy", "gpu-energy")
+#: In early versions, the one figure for all of them.
+_ALL_METERS = "energy"
 _METADATA = {"GEOPM Version": "geopm_version", "Start Time": "start_time", "Profile": "profile", "Agent": "agent"}
 _METADATA |= {"Figure of Merit": "figure_of_merit"}
 
@@ -52,7 +54,7 @@ def blocks_of(source: Source, metadata: dict[str, str]) -> Iterator[Block]:
     host, block, depth = "", None, 0
     with source.open_text() as text:
         for line in text:
-            indent, entry = len(line) - len(line.lstrip(" -")), line.strip().lstrip("- ")
+            indent, entry = len(line) - len(line.lstrip(" \t-")), line.strip().lstrip("- ")
             key, _, value = (piece.strip().strip('"') for piece in entry.partition(":"))
             if not entry:
                 continue
@@ -98,7 +100,9 @@ def read(part: Part) -> None:
         regions = [block for block in blocks if not block.is_total]
         for block in regions:
             totals.add(location, [call_path(part, [block.name])], _region_columns(totals, block))
-        if rest := _rest(application[0], regions):
+        if not regions:  # a program that marks none
+            totals.add(location, [call_path(part, [UNMARKED])], _region_columns(totals, application[0]))
+        elif rest := _rest(application[0], regions):
             totals.add(location, [ROOT], _figures(totals, rest))
         for block in (block for block in blocks if block.is_total):
             totals.add(location, [ROOT], _overlapping_columns(totals, block))
@@ -114,7 +118,7 @@ def _unit_and_kind(name: str, written: str) -> tuple[str, Kind]:
     unit = known.symbol if (known := find_unit(written)) else written
     if not unit and (signal := re.search("ENERGY|POWER|TEMPERATURE|FREQUENCY|^TIME", name)):
         unit = {"ENERGY": "J", "POWER": "W", "TEMPERATURE": "degC", "FREQUENCY": "Hz", "TIME": "s"}[signal[0]]
-    is_amount = unit in ("s", "J") or bool(re.search("^count$|CYCLES|INSTRUCTIONS", name))
+    is_amount = unit in ("s", "J") or bool(re.search("^count$|CYCLES|INSTRUCTIONS|^PAPI_", name))
     return unit, Kind.EXCLUSIVE if is_amount else Kind.RATIO
 
 
@@ -144,7 +148,7 @@ def _region_columns(totals: Totals, block: Block) -> Columns:
 def _rest(application: Block, regions: list[Block]) -> Block | None:
     """Energy that the application used outside all regions, if it is more than the rounding to six digits."""
     rest = Block(application.host, "")
-    for name in _METERS:
+    for name in (*_METERS, _ALL_METERS):
         whole = application.figure(name)
         if (difference := whole - sum(block.figure(name) for block in regions)) > 1e-5 * whole:
             rest.figures[name, "J"] = difference

@@ -1,1 +1,4 @@
-"""What Nsight Systems exports."""
+"""Nsight Systems."""
+
+#: The name of a range that is an iteration.
+STEP = r"(?:ProfilerStep|iteration|iter|step)[ _#:=]*(?P<step>\d{1,18})"

@@ -21,6 +21,7 @@ from hpcperf.readers.part import Part
 from hpcperf.readers.profiles import call_path
 from hpcperf.readers.source import ReadTask, Source
 from hpcperf.readers.spans import Spans
+from hpcperf.readers.tools.nsight import STEP
 
 _NEWEST_SCHEMA = 3
 _BATCH_ROWS = 1 << 16
@@ -31,7 +32,7 @@ _MPI_TABLES = ("MPI_P2P_EVENTS", "MPI_COLLECTIVES_EVENTS", "MPI_START_WAIT_EVENT
 #: CUPTI's kinds of copy, and the three that Nsight adds for unified memory.
 _COPIES = ["", "HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP"]
 _COPIES += ["HtoD (unified)", "DtoH (unified)", "DtoD (unified)"]
-_STEP = re.compile(r"(?:ProfilerStep|iteration|iter|step)[ _#:=]*(\d{1,18})", re.IGNORECASE)
+_STEP = re.compile(STEP, re.IGNORECASE)
 _UNREAD = re.compile(r"(OPENMP|OPENGL|VULKAN|DX12|UCP|CUPTI_ACTIVITY_KIND_OPENACC)_.*|GPU_METRICS")
 
 

@@ -28,6 +28,7 @@ _TASK = re.compile(
 _UNSTAMPED = re.compile(r"(?P<task>.*?)(?: +(?P<event>\S+):)?")
 _LEVEL = re.compile(r"\|LVL ([^|]*)|^([^|]*)\|SNP")
 _SEVERAL_EVENTS = "The file holds several events, which `samples` and `period` add up; GROUP BY event parts them"
+_NO_PERIODS = "No periods were read, so only samples can be counted; perf script -F +time,+period gives them"
 _IDLE = "Samples of the idle task are included; WHERE command != 'swapper' leaves them out"
 
 
@@ -128,6 +129,7 @@ class _Samples:
         self._locations: dict[tuple[str, str], int] = {}
         self._tasks: dict[bytes, tuple[int, int, str, str]] = {}
         self._events: dict[str, None] = {}
+        self._has_idle = False
         self._good, self._bad, self._first_bad, self._earliest = 0, 0, "", MISSING
 
     def add(self, block: Block) -> None:
@@ -166,6 +168,7 @@ class _Samples:
         self._part.note("dropped", "perf reports that it lost samples", np.sum(lost[event_codes]))
         kept = ~is_record[event_codes] & (time != MISSING)
         self._good += int(kept.sum())
+        self._has_idle |= bool(np.any((np.array(commands) == "swapper")[codes] & kept))
         if kept.any() and self._earliest == MISSING:
             self._earliest = int(time[kept][0])
         rows_kept = slice(None) if kept.all() else kept
@@ -251,11 +254,9 @@ class _Samples:
         text = "Lines that are no sample or frame were left out, with the frames below them"
         part.note("dropped", text, self._bad, f"first at {self._first_bad} of {part.source.name}")
         part.note("assumed", _SEVERAL_EVENTS, len(self._events) > 1)
-        part.note("assumed", _IDLE, "swapper" in part.vocabularies.get(("samples", "command"), ()))
+        part.note("assumed", _IDLE, self._has_idle)
         if self._good and ("samples", "period") not in part.metrics:
-            part.note(
-                "assumed", "The file has no periods, so only samples can be counted; perf script -F +period adds them"
-            )
+            part.note("assumed", _NO_PERIODS)
         if ("samples", "duration") in part.metrics:
             part.note(
                 "assumed", f"Time is estimated from the samples of {self._capture.clock_event}", metric="duration"

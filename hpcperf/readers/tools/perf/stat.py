@@ -25,8 +25,10 @@ _FURTHER_METRIC = rf"{_STAMP}[^\w<]*((CPU|[SN])[\w-]+[^\w<]+(\d+)?)?( +#|[^\w ]{
 _PLACE = r"(?:(?P<cpu>CPU\d+)|(?P<group>S\d+(?:-[A-Z]+\d+)*|N\d+){s}\d+|(?P<task>\S.*?-\d+))"
 _TABLE_ROW = (
     rf"^\s*(?P<time>\d+[.,]\d+) +(?:{_PLACE.format(s=' +')} +)?"
-    r"(?P<count>\d(?:[\d.,'’\x{a0}\x{202f}]| \d\d\d)*|<not \w+>) (?:(?P<unit>\S+) +| +)(?P<event>[^\s#(]\S*)"
-    r"(?: +(?P<cgroup>[^\s#(]\S*))?(?: *#.*?)?(?: *\(\+-.*?\))?(?: *\( ?(?P<running>[\d.,]+)%\))?\s*$"
+    r"(?P<count>\d(?:[\d.,'’\x{a0}\x{202f}]| \d\d\d)*|<not \w+>) (?:(?P<unit>\S+) +| *)"
+    r"(?P<event>[^\s#(\[]\S*(?: \[[a-z]\w*\])?)"
+    r"(?: \(msec\))?(?: +(?P<cgroup>[^\s#(\[]\S*))?"
+    r"(?: *#.*?)?(?: *\(\+-.*?\))?(?: *[(\[] ?(?P<running>[\d.,]+)%[)\]])?\s*$"
 )
 _JSON_KEYS = {
     "time": "interval", "count": "counter-value", "unit": "unit", "event": "event", "running": "pcnt-running",
@@ -60,7 +62,9 @@ class _Log:
         self._part, self.faults, self._channels = part, Faults(part), Channels(part, "perf")
         self._index = TrackIndex(self._track)
         self._row = ""
-        self._first = self._last = MISSING
+        self._last = MISSING
+        self._first_stamps: list[int] = []
+        self._clocks_have_decimals = False
         self._least_running: dict[str, float] = {}
         self._uncounted: dict[str, int] = {}
         self._unsupported: set[str] = set()
@@ -104,7 +108,7 @@ class _Log:
         if (falls := np.diff(np.maximum(time, 0), prepend=max(self._last, 0)) < 0).any():
             cause = "time starts again, as where several runs of perf stat were appended. Give each its own file."
             raise self._part.source.error(cause, f"line {numbers[falls][0]}")
-        self._first, self._last = int(time[0]) if self._first == MISSING else self._first, int(time[-1])
+        self._first_stamps, self._last = sorted({*self._first_stamps, *np.unique(time)[:4].tolist()})[:4], int(time[-1])
         self.faults.good += len(time)
         events, is_counted = Coded.of(fields["event"]), matches(fields["count"], r"^\d")
         supported = ~matches(fields["count"], "supported")
@@ -112,8 +116,10 @@ class _Log:
             _plain(pc.if_else(is_counted, fields["count"], ""), self._row == _TABLE_ROW), numbers
         )
         running = self.faults.floats(_plain(fields["running"], False), numbers)
-        for code, event in enumerate(events.texts):
-            own = events.codes == code
+        for code, text in enumerate(events.texts):
+            own, event = events.codes == code, text.partition(" [")[0]
+            if event.startswith(("task-clock", "cpu-clock")):
+                self._clocks_have_decimals |= bool(np.any(values[own] % 1 > 0))
             least = float(np.fmin.reduce(running[own & is_counted], initial=100.0))
             self._least_running[event] = min(self._least_running.get(event, 100.0), least)
             self._uncounted[event] = self._uncounted.get(event, 0) + int(np.sum(own & supported & ~is_counted))
@@ -124,20 +130,24 @@ class _Log:
 
     def _track(self, key: Key) -> int:
         event, unit, cpu, group, task, cgroup = key
-        labels = {"cpu": cpu.removeprefix("CPU"), "task": task, "cgroup": cgroup}
+        event, _, pmu = event.removesuffix("]").partition(" [")  # as --no-merge writes it
+        labels = {"cpu": cpu.removeprefix("CPU"), "task": task, "cgroup": cgroup, "pmu": pmu}
         labels |= {_GROUPS.get(level, level.lower()): n for level, n in re.findall(r"([A-Z]+)(\d+)", group)}
         if event.startswith("power/"):
             labels.pop("core", None)  # one core reads the meter of its whole package
+        plain = re.sub(r":[ukhpPDSGHIWe]+$|(?<=/)[ukhpPDSGH]+$", "", event)
+        plain = re.sub(r"^cpu(?:_core|_atom)?/([\w.-]+)(?::\w+)?/$", r"\1", plain)
+        if not unit and plain in ("task-clock", "cpu-clock"):  # old versions state none, and count milliseconds
+            unit = "msec" if self._clocks_have_decimals else "ns"
         symbol = known.symbol if (known := find_unit(unit)) else unit or "count"
         is_gauge = _SNAPSHOTS.search(event) or quantity_of("", symbol) in ("power", "temperature")
-        plain = re.sub(r":[ukhpPDSGHIWe]+$|(?<=/)[ukhpPDSGH]+$", "", event)
         alias = plain if plain != event else ""
         return self._channels.track(Reading(event, symbol, Kind.INSTANT if is_gauge else Kind.DELTA, alias), "", labels)
 
     def finish(self) -> None:
         part = self._part
         self.faults.report("the output of perf stat -I")
-        if self._first == MISSING:
+        if not self._first_stamps:
             raise part.source.error("it has no counts of intervals. Record with perf stat -I 1000.", "end of file")
         if not part.series and self._unsupported:
             raise part.source.error(f"the machine supported none of its events ({listing(sorted(self._unsupported))}).")
@@ -156,7 +166,12 @@ class _Log:
                 metric=name,
             )
         part.notes.sort(key=lambda note: note.metric)
-        if self._first == self._last:
+        if len(self._first_stamps) < 4:
+            # The last interval is cut short by the program's end, which misleads a median of so few.
+            whole = self._first_stamps[:-1] or self._first_stamps
+            for series in part.series:
+                series.step = int(np.diff(whole, prepend=0)[-1])
+        if len(self._first_stamps) == 1:
             self._mark_only_interval()
 
     def _mark_only_interval(self) -> None:
@@ -178,8 +193,8 @@ def _json_fields(texts: Cells) -> tuple[Array, dict[str, Cells]]:
 
 
 def _plain(numbers: Cells, has_thousands: bool) -> Cells:
-    """Numbers with a decimal point. In a table they have two decimals or none, and any other mark parts thousands."""
+    """Numbers with a decimal point. In a table they have 0, 2 or 6 decimals, and any other mark parts thousands."""
     if not has_thousands:
         return pc.replace_substring(numbers, ",", ".")
-    marked = pc.replace_substring_regex(numbers, r"[.,](\d\d)$", r"#\1")
+    marked = pc.replace_substring_regex(numbers, r"[.,](\d\d|\d{6})$", r"#\1")
     return pc.replace_substring(pc.replace_substring_regex(marked, r"[^\d#]", ""), "#", ".")
