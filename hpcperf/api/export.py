@@ -87,11 +87,12 @@ def export(
         return job.graph_frame(metrics)
     if path is None:
         raise HpcperfError('Name the file to write, as in hpcperf.export(store, "run.json").')
-    if path.resolve().is_relative_to(handle.path.resolve()):
-        raise HpcperfError(f"{path} is inside the store. Name a file outside it.")
+    _protect_data(handle, path)
     if path.suffix.lower() == ".gz" and form not in ("csv", "trace-event", "folded"):
         raise HpcperfError(f"Tools do not read {form} that gzip has compressed. Leave out .gz.")
     path = files.anchor_for(path) if form == "otf2" else path
+    if path.is_file():
+        job.notes.append(f"{path} existed, and was replaced.")
     with files.staged(path) as draft:
         if form in files.TABLES:
             records = job.table(draft, form, selection)
@@ -100,6 +101,13 @@ def export(
         size = sum(file.stat().st_size for file in draft.parent.rglob("*") if file.is_file())
     written = pd.DataFrame({"file": [str(path)], "format": [form], "records": [records], "size": [size]})
     return Result(written, {"records": "count", "size": "B"}, list(dict.fromkeys(job.notes)))
+
+
+def _protect_data(store: Store, output: Path) -> None:
+    if output.resolve().is_relative_to(store.path.resolve()):
+        raise HpcperfError(f"{output} is inside the store. Name a file outside it.")
+    if output.exists() and any(source.path == str(output.resolve()) for _, _, source in store._catalog.sources):
+        raise HpcperfError(f"{output} is a file that the store was imported from. Name another, or remove it first.")
 
 
 class _Export:
@@ -134,13 +142,8 @@ class _Export:
     def folded(self, path: Path, weight: str | None) -> int:
         from hpcperf.exporting.stacks import write_folded
 
-        measure = (
-            _WEIGHTS.get(weight.lower(), weight)
-            if weight
-            else "duration"
-            if self._has("duration", "time")
-            else "samples"
-        )
+        weight = weight or ("time" if self._has("duration", "time") else "samples")
+        measure = _WEIGHTS.get(weight.lower(), weight)
         totals = self._by_path({"weight": measure})
         with files.open_text(path) as file:
             lines = write_folded(file, self._run(), totals, self.notes)
@@ -158,12 +161,14 @@ class _Export:
     def trace(self, path: Path, form: str, metrics: list[str]) -> int:
         from hpcperf.exporting.gauges import gauges_of
         from hpcperf.exporting.trace_events import write_trace_events
+        from hpcperf.exporting.trace_rows import is_carried
 
         run = self._run()
         gauges = gauges_of(self._catalog, run, metrics, self.notes)
-        carried = ("states", "messages") if form == "otf2" else ("states",)
-        if left := [shape for shape in _RUN_SHAPES if shape not in carried and run.has(shape)]:
-            self.notes.append(f"The run's {' and '.join(left)} are not in this format; they can be exported as tables.")
+        for entry in (entry for shape in _RUN_SHAPES if shape != "states" for entry in run.tables(shape)):
+            if not (entry.table.shape == "messages" if form == "otf2" else is_carried(entry)):
+                whose = "The run's" if form == "otf2" else "Other tools'"
+                self.notes.append(f"{whose} {entry.table.shape} are not in this format; export them as a table.")
         if form == "otf2":
             from hpcperf.exporting.otf2_archive import write_archive
 

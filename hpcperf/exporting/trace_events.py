@@ -11,10 +11,12 @@ from msgspec import structs
 
 from hpcperf.exporting.calls import Calls
 from hpcperf.exporting.gauges import Gauge
+from hpcperf.exporting.trace_rows import has_rows, row_events
 from hpcperf.kernels.stacks import ENTER
 from hpcperf.model.shapes import MISSING, Array, Location
 from hpcperf.model.times import Clock
 from hpcperf.readers.exported import DERIVED, TRACKS, Track, category_for
+from hpcperf.readers.exported_rows import ROWS
 from hpcperf.store.runs import Run
 
 #: Above any id of Linux, since a thread whose id is its process's counts as the main one.
@@ -27,6 +29,8 @@ def write_trace_events(file: TextIO, run: Run, gauges: Iterable[Gauge], notes: l
     header: dict[str, Any] = {"displayTimeUnit": "ns", "otherData": _metadata(run)}
     if run.clock == Clock.UTC:
         header["baseTimeNanoseconds"] = run.start
+    if has_rows(run):
+        header[ROWS] = {"version": 1}
     file.write(f'{json.dumps(header)[:-1]}, "traceEvents": [')
     count = 0
     for count, event in enumerate(writer.events(gauges), 1):
@@ -49,10 +53,11 @@ class _Writer:
         self.tracks: list[Track] = []
         self._titles: set[tuple[int, str]] = set()
         self._regions: list[str] = []
+        self._threads: dict[int, str] = {}
 
     def _stamp(self, time: int) -> str:
-        microseconds, rest = divmod(time - self._run.start, 1000)
-        return f"{microseconds}.{rest:03d}"
+        microseconds, rest = divmod(abs(time - self._run.start), 1000)
+        return f"{'-' if time < self._run.start else ''}{microseconds}.{rest:03d}"
 
     def events(self, gauges: Iterable[Gauge]) -> Iterator[str]:
         for location, place in enumerate(self._run.locations):
@@ -61,6 +66,8 @@ class _Writer:
                 yield from self._thread(location, place)
         for gauge in gauges:
             yield from self._counters(gauge)
+        if has_rows(self._run):
+            yield from row_events(self._run, self._stamp, self._threads)
 
     def _process(self, place: Location) -> Iterator[str]:
         key = place.rank, place.kind, place.device
@@ -76,7 +83,7 @@ class _Writer:
     def _thread(self, location: int, place: Location) -> Iterator[str]:
         is_number = place.thread.isascii() and place.thread.isdigit() and str(int(place.thread)) == place.thread
         tid = place.thread if is_number else json.dumps(place.thread)
-        where = f'"pid":{self._pids[place.rank, place.kind, place.device]},"tid":{tid}'
+        where = self._threads[location] = f'"pid":{self._pids[place.rank, place.kind, place.device]},"tid":{tid}'
         events = self._calls.of(location)
         for new in self._calls.chains[len(self._regions) :]:
             category = f',"cat":{json.dumps(text)}' if (text := category_for(new)) else ""
