@@ -146,14 +146,19 @@ def refuse_mixed_sensors(catalog: Catalog, segment: Segment) -> None:
     for series in catalog.series:
         for later in (track for track in series.tracks if track.part.segment is segment):
             for earlier in series.tracks[: series.tracks.index(later)]:
+                if earlier.last <= later.first or later.last <= earlier.first:
+                    continue
                 in_one_import = earlier.part.segment is segment
+                overlapped = [
+                    one.source for one in earlier.origins if one.first < later.last and later.first < one.last
+                ]
                 # A log that has been written anew under the same path is still one sensor's.
                 is_other_file = earlier.part.source is not later.part.source and (
-                    in_one_import or earlier.part.source.path != later.part.source.path
+                    in_one_import or any(source.path != later.part.source.path for source in overlapped)
                 )
                 if is_other_file and _disagree(reader, earlier, later, in_one_import):
                     raise HpcperfError(
-                        f"{earlier.part.source.name} and {later.part.source.name} both hold {series} for the same "
+                        f"{overlapped[0].name} and {later.part.source.name} both hold {series} for the same "
                         "time, "
                         "with other readings. If they are of two nodes, import each with its --node NAME. If they are "
                         "two "
