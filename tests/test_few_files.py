@@ -92,3 +92,18 @@ def test_a_bad_file_among_many_is_named_and_nothing_lands(tmp_path):
     with pytest.raises(HpcperfError, match=r"23\.json.*cut off"):
         hpcperf.ingest(tmp_path / "store", files)
     assert not (tmp_path / "store").exists()
+
+
+def test_a_removed_job_log_leaves_no_nodes_behind_in_its_pack(ingest, write):
+    header, hosts = "JobID|Start|End|NodeList\n", ["cn1"] * 15 + ["other[1-3]"]
+    logs = [
+        write(f"{job}.txt", f"{header}{job}|2026-03-01T{job:02}:00:00|2026-03-01T{job:02}:50:00|{nodes}\n")
+        for job, nodes in enumerate(hosts)
+    ]
+    store = ingest(logs)
+    assert len(list(store.path.glob("segments/*/*/"))) == 1
+    assert table(store, "SELECT count(*) FROM jobs GROUP BY node") == {"cn1": 15, "other1": 1, "other2": 1, "other3": 1}
+    hpcperf.remove(store, source=logs[-1])
+    meter = pd.DataFrame({"time": pd.date_range("2026-03-01", periods=144, freq="10min"), "power [W]": 1000})
+    hpcperf.ingest(store, meter, site=write("site.toml", '[[sensors]]\nname = "power"\ncovers = "site"'))
+    assert oracles.value(store, "SELECT sum(energy) WHERE job = 1") == pytest.approx(1000 * 3000)

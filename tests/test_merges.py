@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from oracles import table, value
+from skewed import Program, meter_table
 
 import hpcperf
 from hpcperf import HpcperfError
@@ -22,10 +23,11 @@ QUESTIONS = [
 ]
 
 
-def day_file(folder, day, watts=100):
-    times = DAY + pd.to_timedelta(24 * day + np.arange(24), "h")
+def day_file(folder, day, watts=100, nodes=("cn1",), hours=range(24)):
+    times = DAY + pd.to_timedelta(24 * day + np.array(hours), "h")
     path = folder / f"day{day}.csv"
-    pd.DataFrame({"time": times, "node": "cn1", "power [W]": watts + day}).to_csv(path, index=False)
+    frames = [pd.DataFrame({"time": times, "node": node, "power [W]": watts + day}) for node in nodes]
+    pd.concat(frames).to_csv(path, index=False)
     return path
 
 
@@ -60,6 +62,13 @@ def unmerged(store, tmp_path):
     return hpcperf.open(copy)
 
 
+def one_by_one(tmp_path, files, **options):
+    for path in files:
+        store = hpcperf.ingest(tmp_path / "store", path, **options)
+    assert merges_of(store)
+    return store
+
+
 @pytest.fixture
 def days(tmp_path):
     for day in range(10):
@@ -81,6 +90,7 @@ def test_merging_changes_no_answer(tmp_path, monkeypatch, seed):
         pd.testing.assert_frame_equal(merged.to_pandas(), expected.to_pandas(), rtol=1e-9)
         assert sorted(merged.notes) == sorted(expected.notes)
     assert store.info().rows() == plain.info().rows()
+    assert store.dataset("series").sizes == plain.dataset("series").sizes
     assert not hpcperf.check(store).rows()
 
 
@@ -124,3 +134,59 @@ def test_a_damaged_merge_loses_nothing(days):
     assert len(hpcperf.check(days).rows()) == 1
     (merge / "zarr.json").write_text("{")
     assert value(days.refresh(), "SELECT count(power)") == 10 * 24
+
+
+def test_a_meter_named_by_its_file_is_only_what_that_file_holds(tmp_path):
+    files = [day_file(tmp_path, day, nodes=["cn1"] if day == 2 else ["cn1", "cn2"]) for day in range(9)]
+    store = one_by_one(tmp_path, files)
+    question = "SELECT sum(energy)"
+    assert (
+        store.ask(question, meter="day2.csv").rows() == unmerged(store, tmp_path).ask(question, meter="day2.csv").rows()
+    )
+    assert store.ask(question, meter="day2.csv").rows() != store.ask(question, meter="day3.csv").rows()
+
+
+def test_missing_days_can_be_filled_in_later(tmp_path):
+    store = one_by_one(tmp_path, [day_file(tmp_path, day) for day in range(11) if day not in (3, 6)])
+    hpcperf.ingest(store, day_file(tmp_path, 3, hours=[*range(24), *range(72, 96)]))
+    result = store.ask("SELECT count(power) AS readings")
+    assert result.rows() == [{"readings": 11 * 24}]
+
+
+def test_a_merged_file_can_be_written_anew(days, tmp_path):
+    hpcperf.ingest(days, day_file(tmp_path, 1, hours=np.arange(23) + 0.5))
+    assert value(days, "SELECT count(power)") == 10 * 24 + 23
+
+
+def test_gaps_between_files_do_not_count_as_steps(tmp_path):
+    hours = [np.arange(3) / 6] * 5 + [np.arange(3) * 8] * 4 + [[0, 8]]
+    store = one_by_one(tmp_path, [day_file(tmp_path, day, hours=own) for day, own in enumerate(hours)])
+    assert value(store, "SELECT sum(energy)") == pytest.approx(value(unmerged(store, tmp_path), "SELECT sum(energy)"))
+
+
+def test_a_later_domain_parts_nodes_that_were_merged_as_one(tmp_path):
+    names = ["cn1", *["cn1.a.org"] * 8, "cn1.b.org"]
+    store = one_by_one(tmp_path, [day_file(tmp_path, day, nodes=[name]) for day, name in enumerate(names)])
+    assert table(store, "SELECT count(power) GROUP BY node") == {"cn1": 24, "cn1.a.org": 8 * 24, "cn1.b.org": 24}
+
+
+def test_a_new_zone_is_told_about_merged_files(days, write):
+    imported = hpcperf.ingest(days, site=write("site.toml", 'timezone = "Europe/Berlin"')).imported
+    assert any("day0.csv" in note and "read in UTC" in note for note in imported.notes)
+
+
+def test_a_merged_meter_is_aligned_as_its_files_are(tmp_path):
+    program = Program.random(0, 300, 6)
+    times, joules = program.readings("counter", 0)
+    hpcperf.ingest(tmp_path / "store", program.table(0), format="intervals", run="run")
+    meter = meter_table(times + 4.5, joules, "counter")
+    for number, rows in enumerate(np.array_split(np.arange(len(meter)), 10)):
+        meter.iloc[rows].to_csv(tmp_path / f"m{number}.csv", index=False)
+    store = one_by_one(tmp_path, [tmp_path / f"m{number}.csv" for number in range(10)])
+    plain, question = unmerged(store, tmp_path), "SELECT sum(energy) GROUP BY region"
+    (found,), (expected,) = (
+        [r for r in hpcperf.align(one, apply=True).rows() if ".csv" in r["clock"]] for one in (store, plain)
+    )
+    assert found["offset"] == pytest.approx(4.5, abs=0.1)
+    assert found == pytest.approx(expected)
+    assert table(store.refresh(), question) == pytest.approx(table(plain.refresh(), question))

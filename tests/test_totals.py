@@ -123,3 +123,18 @@ def test_windows_and_bins_of_folded_states(case, seed):
                 moments.append(event.time - (event.time > entered.pop()) - start)
     calls = sum(compare[after](moment, low * TICK) and compare[before](moment, high * TICK) for moment in moments)
     assert oracles.value(store, f"SELECT sum(calls) {where}") == calls
+
+
+def test_a_counter_can_have_another_unit_in_each_import(tmp_path):
+    trace = {(rank, 0): loops(random.Random(rank)) for rank in range(2)}
+    files, gains = WRITERS["caliper"](tmp_path, trace), totals(oracles.counter_gains(trace), "rank")
+    with dask.config.set(SMALL_CHUNKS):
+        for path, unit in zip(files, ("kB", "B"), strict=True):
+            store = hpcperf.ingest(tmp_path / "store", path, run="r", column=f"{COUNTER}=moved[{unit}]")
+    assert table(store, "SELECT sum(moved) GROUP BY rank") == {0: 1000 * gains[0], 1: gains[1]}
+
+
+def test_samples_have_no_elapsed_time_by_context(ingest, write):
+    store = ingest(write("s.csv", "time [s],rank,variable,latency\n1,0,a,5\n2,0,a,7\n"), format="samples")
+    with pytest.raises(hpcperf.HpcperfError, match="only samples"):
+        store.ask("SELECT sum(elapsed) GROUP BY variable")

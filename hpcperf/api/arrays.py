@@ -66,7 +66,8 @@ def grid_array(grid: Grid, step: str | float | dt.timedelta | None) -> xr.DataAr
 
 def shape_dataset(catalog: Catalog, shape: str, run: Run | None) -> xr.Dataset:
     if shape == "series":
-        return _series_dataset([s for s in catalog.series if run is None or s.run in (run, None)])
+        every = catalog.unmerged().series
+        return _series_dataset([one for one in every if not (run and one.run) or one.run.name == run.name])
     if shape == "logs":
         return _logs_dataset(catalog)
     if shape in ("jobs", "steps"):

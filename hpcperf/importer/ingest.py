@@ -136,10 +136,13 @@ def _changed_site(site: Site | None, catalog: Catalog, notes: list[str]) -> Site
         return None
     notes.append("The site file is in force.")
     zone = site.timezone or "UTC"
+    traces = {part.source_id for part in catalog.parts if part.info.is_trace}
     elsewhere = {
-        part.source.name: part.segment.manifest.zone
-        for part in catalog.parts
-        if part.segment.manifest.zone != zone and "tz" not in part.segment.manifest.options and not part.info.is_trace
+        source.name: segment.manifest.zone
+        for segment, index, source in catalog.sources
+        if segment.manifest.zone != zone
+        and "tz" not in segment.manifest.options
+        and (segment.name, index) not in traces
     }
     if elsewhere:
         notes.append(

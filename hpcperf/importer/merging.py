@@ -1,35 +1,36 @@
 """Makes merges: whenever eight imports of sensor data, or eight merges of one size, follow each other.
 
 No answer may change. So parts are merged only with those that continue their series, and tracks only if they have the
-same metric and step, and agree wherever they overlap.
+same metric and step, leave no gap, and agree wherever they overlap.
 """
 
 import math
-from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 
-import numpy as np
 from msgspec import structs
 
+from hpcperf.importer.chains import Chain
 from hpcperf.importer.parts import Reading, write_parts
 from hpcperf.model.notes import merge_notes
 from hpcperf.model.settings import setting
-from hpcperf.model.shapes import Columns, SeriesInfo, concatenate, take
+from hpcperf.model.shapes import SeriesInfo
 from hpcperf.model.times import Clock
 from hpcperf.readers.options import Options
 from hpcperf.readers.part import Part
 from hpcperf.readers.source import Source
 from hpcperf.store.catalog import Catalog
 from hpcperf.store.derived import deriving
-from hpcperf.store.manifest import FORMAT_VERSION, Merge, MergedPart, PartInfo
+from hpcperf.store.manifest import FORMAT_VERSION, Lineage, Merge, MergedPart, PartInfo, SourceId
 from hpcperf.store.merges import delete_replaced, merge_name
+from hpcperf.store.nodes import NodeNames
 from hpcperf.store.runs import StoredPart
 from hpcperf.store.segments import Segment, description, sync_tree
-from hpcperf.store.series import ENOUGH_FOR_A_STEP, Track, overlap, tracks_of
+from hpcperf.store.series import Track, tracks_of
 from hpcperf.store.tables import ChunkReader
 
 _FAN_IN = 8
+_KEPT_BYTES = 256 << 20
 
 
 def merge_small_imports(catalog: Catalog) -> None:
@@ -77,11 +78,11 @@ def _due(catalog: Catalog) -> list[Segment]:
     return []
 
 
-def _key(series: SeriesInfo) -> tuple[object, ...]:
-    return series.metric.name.casefold(), series.node, *sorted(series.labels.items())
+def _key(series: SeriesInfo, nodes: NodeNames) -> tuple[object, ...]:
+    return series.metric.name.casefold(), nodes.canonical(series.node), *sorted(series.labels.items())
 
 
-def _streams(parts: list[StoredPart]) -> list[list[StoredPart]]:
+def _streams(parts: list[StoredPart], nodes: NodeNames) -> list[list[StoredPart]]:
     """The parts that share series, directly or through others, each list in the order of import."""
     leaders = list(range(len(parts)))
 
@@ -93,7 +94,7 @@ def _streams(parts: list[StoredPart]) -> list[list[StoredPart]]:
 
     holders: dict[tuple[object, ...], int] = {}
     for index, part in enumerate(parts):
-        for other in {holders.setdefault(_key(series), index) for series in part.info.series}:
+        for other in {holders.setdefault(_key(series, nodes), index) for series in part.info.series}:
             leaders[leader(index)] = leader(other)
     streams: dict[int, list[StoredPart]] = {}
     for index, part in enumerate(parts):
@@ -116,14 +117,18 @@ def _groups(catalog: Catalog, members: list[Segment]) -> list[list[StoredPart]]:
         for part in catalog.stored
         if part.info.series and not part.info.is_trace and first <= part.segment.manifest.created <= last
     ]
-    return [list(group) for stream in _streams(between) for key, group in groupby(stream, metrics) if key]
+    return [
+        list(group) for stream in _streams(between, catalog.nodes) for key, group in groupby(stream, metrics) if key
+    ]
 
 
 def _merge(catalog: Catalog, members: list[Segment]) -> str:
     groups, name = _groups(catalog, members), merge_name(members)
+    covers = [list(dict.fromkeys(source for part in group for source in part.source_ids)) for group in groups]
+    chains = [_chained(group, covered, catalog.nodes) for group, covered in zip(groups, covers, strict=True)]
     readings = [
-        Reading(partial(_fill, group), Source(name), number, 16 * sum(p.info.tables["series"].rows for p in group))
-        for number, group in enumerate(groups)
+        Reading(partial(_fill, own), Source(name), number, 16 * sum(part.info.tables["series"].rows for part in group))
+        for number, (group, own) in enumerate(zip(groups, chains, strict=True))
     ]
     replaced = {(part.segment.name, part.info.name) for group in groups for part in group}
     manifests = {
@@ -136,73 +141,49 @@ def _merge(catalog: Catalog, members: list[Segment]) -> str:
     with deriving(catalog.root, name) as folder:
         folder.mkdir()
         parts = []
-        for group, written in zip(groups, write_parts(readings, Options(), folder.absolute()), strict=True):
-            covers = list(dict.fromkeys(source for part in group for source in part.source_ids))
-            overlapping = {key for key, tracks in _by_series(group).items() if overlap(tracks)}
-            info = structs.replace(
-                written.info,
-                source=len(covers) - 1,
-                notes=merge_notes(note for part in group for note in part.info.notes),
-                overlapping=[index for index, series in enumerate(written.info.series) if _key(series) in overlapping],
-            )
-            parts.append(MergedPart(info, covers))
+        for number, written in enumerate(write_parts(readings, Options(), folder.absolute())):
+            notes = merge_notes(note for part in groups[number] for note in part.info.notes)
+            lineage = _lineage(groups[number], covers[number], chains[number])
+            info = structs.replace(written.info, source=len(covers[number]) - 1, notes=notes, lineage=lineage)
+            parts.append(MergedPart(info, covers[number]))
         (folder / "zarr.json").write_text(description(Merge(FORMAT_VERSION, name, manifests, parts)))
         sync_tree(folder / "zarr.json")
     return name
 
 
-@dataclass
-class _Chain:
-    """Tracks that become one."""
-
-    infos: list[SeriesInfo]
-    batches: list[Columns]
-    last: int
-
-    def continues_with(self, track: Track, rows: Columns) -> bool:
-        pair = self.infos[-1], track.info
-        if len({(info.metric, info.periodic, info.step) for info in pair}) > 1:
-            return False
-        if any(info.readings < ENOUGH_FOR_A_STEP for info in pair):
-            return False
-        for batch in self.batches if track.first <= self.last else ():
-            batch = take(batch, slice(np.searchsorted(batch["time"], track.first), None))
-            _, earlier, later = np.intersect1d(batch["time"], rows["time"], assume_unique=True, return_indices=True)
-            if not np.array_equal(batch["value"][earlier], rows["value"][later], equal_nan=True):
-                return False
-        return True
-
-    def described(self) -> SeriesInfo:
-        return structs.replace(
-            self.infos[-1],
-            readings=sum(info.readings for info in self.infos),
-            rate=max(info.rate for info in self.infos),
-            rises=sum(info.rises for info in self.infos),
-            falls=sum(info.falls for info in self.infos),
-            notes=merge_notes(note for info in self.infos for note in info.notes),
-        )
+def _lineage(group: list[StoredPart], covers: list[SourceId], chains: list[Chain]) -> Lineage:
+    extents: dict[SourceId, list[int]] = {source: [] for source in covers}
+    for part in group:
+        table = part.tables["series"]
+        own = part.info.lineage.extents if part.info.lineage else [(int(table.first.min()), int(table.last.max()))]
+        for source, extent in zip(part.source_ids, own, strict=True):
+            extents[source] += extent
+    return Lineage(
+        [(min(times), max(times)) for times in extents.values()],
+        [(chain.start, chain.stop) for chain in chains],
+        [number for number, chain in enumerate(chains) if chain.overlaps],
+    )
 
 
-def _by_series(group: list[StoredPart]) -> dict[tuple[object, ...], list[Track]]:
-    found: dict[tuple[object, ...], list[Track]] = {}
+def _chained(group: list[StoredPart], covers: list[SourceId], nodes: NodeNames) -> list[Chain]:
+    places, reader = {source: place for place, source in enumerate(covers)}, ChunkReader(_KEPT_BYTES)
+    by_series: dict[tuple[object, ...], list[Track]] = {}
     for track in (track for member in group for track in tracks_of(member)):
-        found.setdefault(_key(track.info), []).append(track)
-    return found
-
-
-def _fill(group: list[StoredPart], part: Part) -> None:
-    part.clock, reader = Clock.UTC, ChunkReader(kept_bytes=256 << 20)
-    for tracks in _by_series(group).values():
-        chains: list[_Chain] = []
+        by_series.setdefault(_key(track.info, nodes), []).append(track)
+    chains = []
+    for tracks in by_series.values():
+        chain = None
         for track in tracks:
-            blocks = ({name: reader.blocks(track.table, name, b) for name in ("time", "value")} for b in track.blocks)
-            rows = concatenate(list(blocks))
-            if not (chains and chains[-1].continues_with(track, rows)):
-                chains.append(_Chain([], [], track.last))
-            chains[-1].infos.append(track.info)
-            chains[-1].batches.append(rows)
-            chains[-1].last = max(chains[-1].last, track.last)
-        for chain in chains:
-            part.series.append(chain.described())
-            rows = concatenate(chain.batches)
-            part.add("series", len(part.series) - 1, {name: values.copy() for name, values in rows.items()})
+            lineage, first = track.part.info.lineage, places[track.part.source_ids[0]]
+            start, stop = (first + place for place in (lineage.ranges[track.number] if lineage else (0, 1)))
+            if chain is None or start > chain.stop or not chain.continues_with(track, reader):
+                chains.append(chain := Chain(start))
+            chain.add(track, stop)
+    return chains
+
+
+def _fill(chains: list[Chain], part: Part) -> None:
+    part.clock, reader = Clock.UTC, ChunkReader(_KEPT_BYTES)
+    for number, chain in enumerate(chains):
+        part.series.append(chain.described())
+        part.add("series", number, chain.rows(reader))

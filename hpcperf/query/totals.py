@@ -145,7 +145,14 @@ def plan_run(
     is_profile = measure != CALL_LENGTHS and not reduction.names & ({"time"} | state_keys(run))
     amount = DURATION if measure == EXTENT else measure
     names = ["#location", "#context", "#start", "#end", amount]
-    totals = is_profile and needs_only_sums(reduction) and read_totals(scope.catalog, run, names)
+    # A counter's tables come apart if they have different units, and its totals then mean nothing.
+    holding = [entry for entry in run.tables("states") if measure in entry.table.columns]
+    totals = (
+        is_profile
+        and len(holding) <= len(entries)
+        and needs_only_sums(reduction)
+        and read_totals(scope.catalog, run, names)
+    )
     if not totals:
         return plan_states(scope, run, entries, reduction, measure, factor)
     location, context, start, end, value = totals.values()

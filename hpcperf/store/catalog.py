@@ -38,9 +38,9 @@ class Catalog:
         self.site = next((s.manifest.site for s in reversed(segments) if s.manifest.site is not None), Site())
         live = list(live_parts(root, segments, removed))
         self.nodes = NodeNames(place.node for _, part in live for place in part.placed)
-        #: The live parts before the site file and the corrections act on them.
-        self.stored = [StoredPart(segment, self.nodes.respell(part)) for segment, part in live]
-        self._imported = [StoredPart(part.segment, self._described(part.info)) for part in self.stored]
+        #: The live parts as they are on disk, before other spellings, the site file and corrections act on them.
+        self.stored = [StoredPart(segment, part) for segment, part in live]
+        self._imported = [StoredPart(segment, self._described(self.nodes.respell(part))) for segment, part in live]
         self.alignments = alignments_in_force(segments, removed) if alignments is None else alignments
         self._places: dict[str, dict[str, str]] = {}
 
@@ -56,6 +56,11 @@ class Catalog:
     def with_alignments(self, alignments: dict[str, Alignment]) -> "Catalog":
         """A view of the same data under other corrections of its clocks. Nothing is stored."""
         return self if alignments == self.alignments else Catalog(self.root, self.segments, alignments)
+
+    def unmerged(self) -> "Catalog":
+        """The same data, read from the imports themselves."""
+        is_merged = any(segment.merge for segment in self.segments)
+        return Catalog(self.root, [segment.whole for segment in self.segments], self.alignments) if is_merged else self
 
     def _described(self, part: PartInfo) -> PartInfo:
         if not self.site.sensors:

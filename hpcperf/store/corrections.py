@@ -85,7 +85,19 @@ class _SensorClocks:
             numbers = {number for source in part.source_ids for number in by_source.get(source, ())}
             for series in part.info.series if numbers else ():
                 self._reach.setdefault(_series_key(part, series), set()).update(numbers)
+        self._spread([part for part in parts if self._reach and is_sensor(part)])
         self._warps: dict[tuple[int, ...], Warp] = {}
+
+    def _spread(self, parts: list[StoredPart]) -> None:
+        """A file that is corrected passes that on to the files that continue any of its other series."""
+        keys = {frozenset(_series_key(part, series) for series in part.info.series) for part in parts}
+        has_spread = True
+        while has_spread:
+            has_spread = False
+            for together in keys:
+                found = set().union(*(self._reach.get(key, ()) for key in together))
+                for key in (key for key in together if found and self._reach.get(key) != found):
+                    self._reach[key], has_spread = found, True
 
     def corrected(self, part: StoredPart) -> StoredPart:
         if not (self._reach and is_sensor(part)):

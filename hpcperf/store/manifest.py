@@ -26,6 +26,12 @@ class ColumnInfo(Struct, omit_defaults=True, gc=False):
     is_text: bool = False  # if so it holds codes, and the array `<array>.labels` holds their texts
     #: If set, the labels are in chunks of LABEL_CHUNK, and a text may be among them more than once.
     label_count: int = 0
+    #: In a pack, the start and stop of its own labels among those of the other parts.
+    label_range: tuple[int, int] | None = None
+
+    @property
+    def own_labels(self) -> slice:
+        return slice(*self.label_range or (0, self.label_count or None))
 
     @property
     def label_chunks(self) -> int:
@@ -59,6 +65,17 @@ class TableInfo(Struct, omit_defaults=True, gc=False):
         return self.rows > self.chunk_rows
 
 
+class Lineage(Struct):
+    """Where the series of a merged part came from."""
+
+    #: For each source that the part covers, its first and last time.
+    extents: list[tuple[int, int]]
+    #: For each series, the start and stop of its sources among those.
+    ranges: list[tuple[int, int]]
+    #: The series whose sources overlap in time.
+    overlapping: list[int]
+
+
 class PartInfo(Struct, omit_defaults=True, gc=False):
     name: str
     source: int
@@ -72,7 +89,7 @@ class PartInfo(Struct, omit_defaults=True, gc=False):
     tables: dict[Shape, TableInfo] = {}
     notes: list[Note] = []
     metadata: dict[str, str] = {}
-    overlapping: list[int] = []  # in a merge, the series whose sources overlap in time
+    lineage: Lineage | None = None  # of a merged part
     variables: list[VariableRange] = []
 
     @property

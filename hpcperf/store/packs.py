@@ -3,10 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 from hpcperf.model.settings import setting
-from hpcperf.model.shapes import NO_CODE, Columns, Shape, concatenate
+from hpcperf.model.shapes import NONE, Columns, Shape, concatenate
 from hpcperf.store.chunks import new_group
 from hpcperf.store.manifest import PartInfo, TableInfo
 from hpcperf.store.writer import write_labels, write_table
@@ -32,12 +30,14 @@ class _Pack:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._tables: dict[Shape, _Shared] = {}
-        self._vocabularies: Vocabularies = {}
+        #: By shape and column: the labels so far, and where each distinct list of them starts.
+        self._labels: dict[tuple[Shape, str], tuple[list[str], dict[tuple[str, ...], int]]] = {}
         self._trees: dict[bytes, int] = {}
 
     @property
     def is_full(self) -> bool:
-        return any(shared.rows >= most_packed_rows() for shared in self._tables.values())
+        sizes = [shared.rows for shared in self._tables.values()] + [len(texts) for texts, _ in self._labels.values()]
+        return max(sizes, default=0) >= most_packed_rows()
 
     def add(self, shape: Shape, table: TableInfo, rows: Columns, vocabularies: Vocabularies) -> None:
         shared = self._tables.setdefault(shape, _Shared())
@@ -47,9 +47,10 @@ class _Pack:
         if table.offset < shared.rows:
             return
         for name in (name for name in rows if (shape, name) in vocabularies):
-            known = self._vocabularies.setdefault((shape, name), {})
-            codes = [known.setdefault(text, len(known)) for text in vocabularies[shape, name]]
-            rows[name], table.columns[name].is_text = np.array([*codes, NO_CODE], np.int32)[rows[name]], True
+            (texts, starts), own = self._labels.setdefault((shape, name), ([], {})), (*vocabularies[shape, name], NONE)
+            start = starts.setdefault(own, len(texts))
+            texts += own if start == len(texts) else ()
+            table.columns[name].is_text, table.columns[name].label_range = True, (start, start + len(own))
         shared.batches.append(rows)
         shared.rows += table.rows
 
@@ -57,8 +58,8 @@ class _Pack:
         new_group(self.folder)
         for shape, shared in self._tables.items():
             for name, column in write_table(self.folder / shape, [(0, concatenate(shared.batches))]).columns.items():
-                if (shape, name) in self._vocabularies:
-                    write_labels(self.folder / shape, column, list(self._vocabularies[shape, name]))
+                if (shape, name) in self._labels:
+                    write_labels(self.folder / shape, column, self._labels[shape, name][0][:-1])  # which adds the last
 
 
 class Packer:

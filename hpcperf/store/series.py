@@ -12,6 +12,7 @@ from hpcperf.model.shapes import NONE, Array, SeriesInfo
 from hpcperf.model.site import Sensor
 from hpcperf.model.times import Clock, parse_duration
 from hpcperf.model.units import answer_unit, comparable, conversion
+from hpcperf.store.manifest import SourceId, SourceInfo
 from hpcperf.store.runs import Run, StoredPart
 from hpcperf.store.tables import ChunkReader, Table
 
@@ -23,6 +24,13 @@ class Readings(NamedTuple):
     time: Array
     value: Array  # in the series' unit; NaN where the source had a placeholder
     step: Array  # the usual time between readings in the import that each came from
+
+
+class Origin(NamedTuple):
+    id: SourceId
+    source: SourceInfo
+    first: int
+    last: int
 
 
 @dataclass(eq=False)
@@ -37,18 +45,34 @@ class Track:
     def __post_init__(self) -> None:
         self.first, self.last = int(self.table.first[self.blocks[0]]), int(self.table.last[self.blocks[-1]])
 
+    @property
+    def number(self) -> int:
+        return int(self.table.track[self.blocks[0]])
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether it was merged from tracks whose times overlap."""
+        return bool(self.part.info.lineage and self.number in self.part.info.lineage.overlapping)
+
+    @property
+    def origins(self) -> list[Origin]:
+        """The sources of its readings. A merged track has several."""
+        if not (lineage := self.part.info.lineage):
+            return [Origin(self.part.source_id, self.part.source, self.first, self.last)]
+        ids, sources, (start, stop) = (
+            self.part.source_ids,
+            self.part.segment.manifest.sources,
+            lineage.ranges[self.number],
+        )
+        return [
+            Origin(ids[at], sources[at], max(first, self.first), min(last, self.last))
+            for at, (first, last) in enumerate(lineage.extents[start:stop], start)
+        ]
+
     def blocks_around(self, start: int, end: int) -> Array:
         """The blocks with readings in the window, and with the nearest before and after it."""
         first = max(int(np.searchsorted(self.table.first[self.blocks], start, "left")) - 1, 0)
         return self.blocks[first : np.searchsorted(self.table.last[self.blocks], end, "right") + 1]
-
-
-def overlap(tracks: list[Track]) -> bool:
-    pairs = pairwise(sorted(tracks, key=lambda track: track.first))
-    marked = ((track, track.part.info.overlapping) for track in tracks if track.part.info.overlapping)
-    return any(later.first < earlier.last for earlier, later in pairs) or any(
-        track.table.track[track.blocks[0]] in series for track, series in marked
-    )
 
 
 class Series:
@@ -80,7 +104,8 @@ class Series:
 
     @property
     def overlaps(self) -> bool:
-        return overlap(self.tracks)
+        pairs = pairwise(sorted(self.tracks, key=lambda track: track.first))
+        return any(later.first < earlier.last for earlier, later in pairs) or any(t.overlaps for t in self.tracks)
 
     def keys(self) -> dict[str, str | int]:
         """The keys of the query language that this series has by itself."""

@@ -58,6 +58,8 @@ class Table:
                 values[rows] = warp.corrected(values[rows])
         elif self._warps and column == "call" and self.shape == "states":
             values = self._warped_calls(values, chunk)
+        elif self._warps and column == "pending" and self.shape == "messages":
+            values = self._warped_pending(values, chunk)
         return values + self.shift if column == "time" and self.shift else values
 
     def _stored(self, column: str, chunk: int, read_pack: Callable[[Path, int, str], Array] = read_chunk) -> Array:
@@ -72,6 +74,13 @@ class Table:
         for block in range(*np.searchsorted(self.chunk, [chunk, chunk + 1])):
             if warp := self._warps.get(int(self.track[block])):
                 yield block, slice(self.start[block] - offset, self.stop[block] - offset), warp
+
+    def _warped_pending(self, offsets: Array, chunk: int) -> Array:
+        time, offsets = self._stored("time", chunk), offsets.copy()
+        for _, rows, warp in self._warped_blocks(chunk):
+            known = rows.start + np.flatnonzero(offsets[rows] != MISSING)
+            offsets[known] = warp.corrected(time[known] + offsets[known]) - warp.corrected(time[known])
+        return offsets
 
     def _warped_calls(self, lengths: Array, chunk: int) -> Array:
         """Where a clock drifts, a call lasts from its corrected enter to its corrected leave."""
@@ -92,7 +101,7 @@ class Table:
         if column not in self._labels:
             info = self.columns[column]
             chunks = [read_chunk(self.folder / f"{info.array}.labels", n, TEXT) for n in range(info.label_chunks)]
-            self._labels[column] = np.concatenate(chunks)[: info.label_count or None]
+            self._labels[column] = np.concatenate(chunks)[info.own_labels]
         return self._labels[column]
 
     def read_all(self, column: str) -> Array:
