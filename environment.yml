@@ -20,6 +20,7 @@ dependencies:
   - panel>=1.9
   - pyarrow
   - python-dateutil
+  - regex
   - rich
   - scikit-learn
   - scipy

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from hpcperf.analysis import correlation
 from hpcperf.analysis.drivers_study import Selection
-from hpcperf.api.functions import StorePath, open
-from hpcperf.api.handle import Store
+from hpcperf.api.functions import StorePath, catalog_of
 from hpcperf.model.result import Result
 from hpcperf.model.times import parse_duration, parse_stamp
 from hpcperf.store.catalog import Catalog
@@ -18,10 +17,6 @@ _FINER_POINTS = {
     "correlate": ("r_within", "p_r", "delay", "time_constant", "n"),
     "heat": ("gain_low", "gain_high", "delay", "error_of_mean"),
 }
-
-
-def catalog_of(store: StorePath) -> Catalog:
-    return (store if isinstance(store, Store) else open(store))._catalog
 
 
 def selection_of(

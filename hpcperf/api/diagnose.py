@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from hpcperf.api.correlate import catalog_of
-from hpcperf.api.functions import StorePath
+from hpcperf.api.functions import StorePath, catalog_of
 from hpcperf.api.handle import Store
 from hpcperf.diagnosis.diagnose import Diagnosis, Row, as_result, details_of, diagnose_run
 from hpcperf.diagnosis.language.definitions import Definitions

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from hpcperf.analysis import heat as analysis
-from hpcperf.api.correlate import Length, Moment, catalog_of, selection_of
-from hpcperf.api.functions import StorePath
+from hpcperf.api.correlate import Length, Moment, selection_of
+from hpcperf.api.functions import StorePath, catalog_of
 from hpcperf.model.result import Result
 
 

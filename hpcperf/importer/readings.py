@@ -70,4 +70,5 @@ class ReadingStatistics:
         return self._longest if self._longest >= max(_STUCK_READINGS, _STUCK_RATIO * usual) else 0
 
     def finish(self) -> None:
-        self._info.step, self._info.rate = round(self._steps.value()), min(self._rates.value(), 1e300)
+        self._info.step = self._info.step or round(self._steps.value())
+        self._info.rate = min(self._rates.value(), 1e300)

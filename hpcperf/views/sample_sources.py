@@ -17,7 +17,7 @@ from hpcperf.views.style import titled
 
 _MOST_SERIES_POINTS = 50_000_000
 #: Columns that are numbers but measure nothing.
-_IDENTIFIERS = {"location", "context", "kind", "communicator", "request", "tag", "exit_code", "attempt"}
+_IDENTIFIERS = {"location", "context", "kind", "communicator", "request", "pending", "tag", "exit_code", "attempt"}
 _ORDINALS = ("time", "iteration", "rank")
 
 

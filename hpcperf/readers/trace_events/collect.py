@@ -16,6 +16,7 @@ from hpcperf.model.contexts import Frame
 from hpcperf.model.metrics import Kind
 from hpcperf.model.shapes import MISSING, Array, Columns, is_missing, take
 from hpcperf.readers.exported import DERIVED, chain_in
+from hpcperf.readers.exported_rows import ROWS
 from hpcperf.readers.part import Part
 from hpcperf.readers.sorter import Sorter
 from hpcperf.readers.timelines import Frames
@@ -76,7 +77,7 @@ class Collector:
         )
         is_span, is_begin, is_end, is_counter = (phases.among(letter) for letter in "XBEC")
         arguments = Arguments(batch)
-        self._note_unread(batch, phases)
+        self._note_unread(batch, phases, categories.among(ROWS))
         for event, text in arguments.texts(("name", "labels"), phases.among("M") & names.among(*Threads.METADATA)):
             self.threads.describe(pids[event], tids[event], names[event], text)
         summaries = self._summaries(is_span, pids, names, categories, arguments)
@@ -102,11 +103,11 @@ class Collector:
         self.spans.add(threads[spans], take(columns | {"end": end}, spans))
         self.edges.add(threads[edges], take(columns | {"operation": np.where(is_end, LEAVE, ENTER)}, edges))
 
-    def _note_unread(self, batch: Batch, phases: Texts) -> None:
+    def _note_unread(self, batch: Batch, phases: Texts, is_row: Array) -> None:
         is_async, is_timeless = phases.among(*_ASYNC_PHASES), phases.among(*_TIMELESS_PHASES)
         unknown = ~(is_async | is_timeless | phases.among(*"XBECM")) & (batch.stops[scan.TS] > 0)
         self.part.note("dropped", "Async events belong to no thread's stack and were left out", is_async.sum())
-        self.part.note("skipped", "Flow, instant and object events were not stored", is_timeless.sum())
+        self.part.note("skipped", "Flow, instant and object events were not stored", np.sum(is_timeless & ~is_row))
         if unknown.any():
             place = f"first at {batch.place(int(unknown.argmax()))} of {self.part.source.name}"
             self.part.note("dropped", 'Events whose "ph" is missing or not read were left out', unknown.sum(), place)

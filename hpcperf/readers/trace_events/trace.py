@@ -13,6 +13,7 @@ from hpcperf.model.activity import INACTIVE
 from hpcperf.model.shapes import MISSING, Array, Columns, Location, is_missing, take
 from hpcperf.model.times import EARLIEST_UNIX_TIME, Clock
 from hpcperf.readers.exported import describe_counters
+from hpcperf.readers.exported_rows import add_rows
 from hpcperf.readers.part import Part
 from hpcperf.readers.timelines import Frames, Launches, Timeline, make_events, paired_spans
 from hpcperf.readers.trace_events.collect import MEASURED, Collector
@@ -46,6 +47,7 @@ def read_trace(part: Part) -> None:
         if thread in derived and thread in with_spans:
             batches = (spans | {"frame": _inactive(found.frames, spans["frame"])} for spans in batches)
         _add_thread(found, place, batches, launches[place.rank])
+    add_rows(part, header)
 
 
 def _add_thread(found: Collector, place: Location, batches: Iterator[Columns], launches: Launches) -> None:
