@@ -291,13 +291,17 @@ def _of_unknown_reach(scope: Scope, meters: list[Series], prefer: str) -> list[S
     return [series for found in things.values() for series in _once(found, prefer)]
 
 
+#: The usual rate of a counter that is read faster than it ticks is next to nothing, and says nothing.
+_STANDING_STILL = 1e-200
+
+
 def _check_enclosure(scope: Scope, whole: list[Series], packages: list[Series]) -> None:
     """Only a counter's usual rate is known before it is read."""
     outer, inner = (sum(series.rate for series in found) for found in (whole, packages))
-    if 0 < outer < inner and len({series.run for series in whole + packages}) == 1:
+    if _STANDING_STILL < outer < inner and len({series.run for series in whole + packages}) == 1:
         scope.note(
-            f"{whole[0].metric.name} usually reads less than {packages[0].metric.name}, which it should include, so "
-            "one of them is wrong. --meter chooses another."
+            f"{listing(_titles(whole))} usually reads less than {listing(_titles(packages))}, which it should "
+            "include, so one of them is wrong. --meter chooses another."
         )
 
 
@@ -311,10 +315,14 @@ def _title(series: Series) -> str:
 
 
 def _titles(meters: Iterable[Series]) -> list[str]:
-    """Many series of one metric go by its name alone."""
+    """Many series of one metric go by its name, and their RAPL domains."""
     metrics = _grouped(meters, lambda series: series.metric.name)
     titles = {name: list(dict.fromkeys(map(_title, found))) for name, found in metrics.items()}
-    return [title for name, found in titles.items() for title in (found if len(found) <= 3 else [f"{name} (several)"])]
+    for name, found in metrics.items():
+        if len(titles[name]) > 3:
+            domains = sorted({series.labels.get("domain", "") for series in found})
+            titles[name] = [f"{name} ({', '.join(domains) if all(domains) else 'several'})"]
+    return [title for found in titles.values() for title in found]
 
 
 def _describe(scope: Scope, meters: list[Series], choices: list[NodeMeters]) -> None:
