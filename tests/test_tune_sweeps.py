@@ -183,3 +183,68 @@ def test_jobs_that_failed_are_left_out(ingest, write):
 def test_refusals(write, options, message):
     with pytest.raises(HpcperfError, match=message):
         tune.front(write("sweep.csv", CLEAN), **options)
+
+
+@pytest.mark.parametrize(
+    ("time", "other", "seconds", "joules"),
+    [
+        ("TimeMs", "power_mW_mean", 2, 1e-3 * 2 * 50_000),
+        ("ms", "mJ", 2, 50),
+        ("ms_per_step", "energy (mJ/step)", 2, 50),
+        ("time_ms", "energy_mj", 2, 50),
+        ("TIME_MS", "POWER_MW", 2, 100),
+        ("time_min", "energy_MJ", 120_000, 5e10),
+    ],
+)
+def test_units_anywhere_in_a_name(write, time, other, seconds, joules):
+    path = write("sweep.csv", f"clock,{time},{other}\n1,2000,50000\n2,3000,90000\n")
+    (row,) = tune.front(path, over="clock", time=time, **{"power" if "ow" in other.lower() else "energy": other}).rows()
+    assert (row["time"], row["energy"]) == pytest.approx((seconds, joules))
+
+
+def test_a_minimum_is_no_minute_and_an_efficiency_no_power(write):
+    path = write("sweep.csv", "clock,time_min,time_max,GFLOPS/W,gpu_power\n1,2,3,7,50\n2,3,4,1,60\n")
+    (row,) = tune.front(path, over="clock", time="time_min").rows()
+    assert (row["time"], row["energy"]) == (2, 100)
+
+
+def test_a_power_that_may_be_milli_or_mega_is_refused(write):
+    with pytest.raises(HpcperfError, match="may be in mW or MW"):
+        tune.front(write("sweep.csv", "nodes,time,POWER_MW\n1,2,8\n2,1,21\n"), over="nodes")
+
+
+@pytest.mark.parametrize(
+    ("column", "good", "bad"),
+    [
+        ("Status", "ok", "OUT_OF_MEMORY"),
+        ("exit_code", "0", "137"),
+        ("ExitCode", "0:0", "0:9"),
+        ("valid", "True", "False"),
+    ],
+)
+def test_a_run_that_broke_off_is_not_the_fastest(write, column, good, bad):
+    path = write("sweep.csv", f"cores,time,energy,{column}\n1,10,50,{good}\n2,6,60,{good}\n4,1,2,{bad}\n")
+    result = tune.front(path, over="cores")
+    assert [row["cores"] for row in result.rows()] == [2, 1]
+    assert any(f"failed, by their {column} (1;" in note for note in result.notes)
+
+
+def test_ties_do_not_depend_on_rounding():
+    runs = pd.DataFrame({"setting": [1, 2, 3], "time": [1.1, 3.3, 1.1], "power": [3, 1, 3]})
+    marks = {row["setting"]: row["mark"] for row in tune.front(runs, over="setting").rows()}
+    assert marks == dict.fromkeys([1, 3], "fastest, least energy, least EDP")
+
+
+def test_an_energy_that_the_power_contradicts_is_noted(write):
+    path = write("sweep.csv", "cores,time[s],energy[J],power[W]\n1,100,10,10\n2,50,8,16\n")
+    assert any("energy[J] is 0.01 times" in note for note in tune.front(path, over="cores").notes)
+
+
+@pytest.mark.parametrize("ending", ["}\n}", ",", "", ',\n"300": {"nvml_pwr_limit": 300, "ti'])
+def test_a_cache_that_is_still_open(write, ending):
+    entries = (
+        f'"{cap}": ' + json.dumps({"nvml_pwr_limit": cap, "time": time, "nvml_power": cap, "energy_per_flop": 1})
+        for cap, time in ((100, 30), (200, 20))
+    )
+    path = write("cache.json", '{"tune_params_keys": ["nvml_pwr_limit"],\n"cache": {\n' + ",\n".join(entries) + ending)
+    assert [(row["time"], row["energy"]) for row in tune.front(path).rows()] == [(0.02, 4), (0.03, 3)]

@@ -47,12 +47,17 @@ def rated(workload: Workload, prices: Prices | None, notes: list[str]) -> pd.Dat
             text = f"There is no price for {'/'.join(prices.keys)} {listing(unpriced)}, so only time and energy count."
             notes.append(workload.about(text))
     rows = against(rows, rows.iloc[0])
+    scores = rows[objectives].fillna(np.inf).to_numpy(float)
+    is_on_front = on_front(scores)
     marks: list[list[str]] = [[] for _ in range(len(rows))]
     for name, mark in _MARKS.items():
         if name in rows and rows[name].notna().any():
-            marks[rows[name].idxmin()].append(mark)
+            # Of several that are least, the first on the front; and those that tie with it in everything.
+            best = scores[rows.loc[is_on_front, name].idxmin()]
+            for row in np.flatnonzero((scores == best).all(axis=1)):
+                marks[row].append(mark)
     rows["mark"] = [", ".join(mark) for mark in marks]
-    return pd.concat([rows, spread], axis=1).assign(pareto=on_front(rows[objectives].fillna(np.inf).to_numpy(float)))
+    return pd.concat([rows, spread], axis=1).assign(pareto=is_on_front)
 
 
 def against(rows: pd.DataFrame, reference: pd.Series) -> pd.DataFrame:

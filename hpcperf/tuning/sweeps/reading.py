@@ -25,7 +25,20 @@ from hpcperf.tuning.sweeps.sweep import RESERVED, Knob, Sweep, averaged, knob_of
 _USUAL_NAMES = {"time": ("time", "elapsed"), "energy": ("energy",), "power": ("power",)}
 _TIME_WORDS = re.compile(r"\b(time|runtime|walltime|elapsed|duration|seconds)\b")
 _NOT_A_TIME = re.compile(r"\b(start|end|stamp|limit|submit|date)\b")
+#: Work for each watt, joule or second, as in GFLOPS/W; and products of energy and time.
+_DERIVED = re.compile(r"(?i)flops?\b|efficien|delay|\bedp\b|(?<![a-z])per[ _-](w|watt|j|joule|s|sec|second)\b")
+_PER_UNIT = re.compile(r"(?i)(?!.*(time|duration|latency|elapsed|energy|power|pwr)).*/\s*(w|watt|j|joule|s|sec)\W*")
 _LARGEST = 1e30
+#: By the last words of a column's name, the values that say that a run failed.
+_FAILURES = {
+    r"\b(status|state|result|outcome)": r"\b(fail(ed|ure)?|error|time ?out|timed out|oom|out of memory|crash(ed)?"
+    r"|killed|abort(ed)?|cancell?ed|invalid)\b",
+    r"^(exit ?(code|status)|return ?code)": r"[1-9]",
+    r"^(success(ful)?|succeeded|ok|valid|passed|verified)": r"^(false|no|0|0 0)$",
+    r"^failed": r"^(true|yes|1|1 0)$",
+}
+#: A meter's energy and its mean power seldom cover just the same time, but differ by less than this factor.
+_DISAGREEMENT = 1.5
 
 
 @dataclass(frozen=True)
@@ -186,6 +199,11 @@ def _runs_of(sheet: Sheet, request: Request) -> _Runs:
     if not (is_valid & sheet.is_filled).any():
         raise sheet.error(f"no row has numbers above 0 in both {listing(repr(sheet.headers[one]) for one in used)}.")
     kept = sheet.is_filled & sheet.leaving_out(~is_valid, "with no time or no energy above 0")
+    asked = {*named.values(), *used, *(sheet.find(name, "--where") for name in request.where)}
+    for column in sorted(set(range(len(sheet.headers))) - asked):
+        kept &= sheet.leaving_out(_has_failed(sheet, column) & kept, f"that failed, by their {sheet.headers[column]}")
+    if not kept.any():
+        raise sheet.error("every run failed. --where COLUMN=VALUE keeps rows whatever their status.")
     for name, typed in request.where.items():
         kept &= _matching(sheet, sheet.find(name, "--where"), typed, kept)
     for name, column in named.items():
@@ -206,6 +224,15 @@ def _runs_of(sheet: Sheet, request: Request) -> _Runs:
     return _Runs(rows, units, pd.DataFrame({sheet.name(one): sheet.texts(one)[kept] for one in unused}, rows.index))
 
 
+def _has_failed(sheet: Sheet, column: int) -> Array:
+    """A run that broke off is quick and cheap, and would lead the front."""
+    for name, failure in _FAILURES.items():
+        if re.search(f"{name}$", words_of(sheet.headers[column])):
+            cells = pd.Series(sheet.texts(column))
+            return cells.isin([one for one in cells.dropna().unique() if re.search(failure, words_of(one))]).to_numpy()
+    return np.zeros(len(sheet), bool)
+
+
 def _matching(sheet: Sheet, column: int, typed: list[Any], rows: Array) -> Array:
     values, unit = sheet.settings(column, rows)
     present = pd.Series(values, dtype=object)
@@ -222,7 +249,7 @@ def _matching(sheet: Sheet, column: int, typed: list[Any], rows: Array) -> Array
 def _measurements(sheet: Sheet, request: Request, settings: set[int]) -> tuple[Array, Array, list[int]]:
     """Each row's seconds and joules, and the columns that they are from."""
 
-    def read(dimension: str, given: str | None) -> tuple[Array, int]:
+    def read(dimension: str, given: str | None, seconds: Array | float = 1.0) -> tuple[Array, int]:
         found = sheet.candidates(given) if given else _likely(sheet, dimension, settings)
         if not found and not given:
             flags = "--time" if dimension == "time" else "--energy or --power"
@@ -234,21 +261,34 @@ def _measurements(sheet: Sheet, request: Request, settings: set[int]) -> tuple[A
         column = sheet.one_of(found, given or f"the {dimension}", f"--{dimension}")
         if not given and sheet.name(column).casefold() not in _USUAL_NAMES[dimension]:
             sheet.notes.append(f"The {dimension} is the column {sheet.name(column)}; --{dimension} names another.")
-        return sheet.amounts(column, dimension, split_unit(given or "")[1]), column
+        return sheet.amounts(column, dimension, split_unit(given or "")[1], seconds), column
 
     time, of_time = read("time", request.time)
-    has_energy = request.energy or _likely(sheet, "energy", settings) or not _likely(sheet, "power", settings)
-    if has_energy and not request.power:
-        energy, of_energy = read("energy", request.energy)
-        return time, energy, [of_time, of_energy]
-    power, of_power = read("power", request.power)
-    sheet.notes.append("Energy is the time times the mean power.")
-    return time, time * power, [of_time, of_power]
+    energies, powers = (_likely(sheet, dimension, settings) for dimension in ("energy", "power"))
+    # A power with its unit is surer than a name such as energy_efficiency.
+    is_vague = not any(sheet.unit(one) or sheet.name(one).casefold() == "energy" for one in energies)
+    prefers_power = powers and (not energies or (is_vague and sheet.unit(powers[0])))
+    if request.power or (prefers_power and not request.energy):
+        power, of_power = read("power", request.power)
+        sheet.notes.append("Energy is the time times the mean power.")
+        return time, time * power, [of_time, of_power]
+    energy, of_energy = read("energy", request.energy, time)
+    if len(powers) == 1 and dimension_of(unit := sheet.unit(powers[0])) == "power":
+        joules = time * sheet.plain_numbers(powers[0]) * conversion(unit, "W")[0]
+        ratio = (pd.Series(energy).where(energy > 0) / pd.Series(joules).where(joules > 0)).dropna()
+        if len(ratio) and abs(np.log(ratio.median())) > np.log(_DISAGREEMENT):
+            sheet.notes.append(
+                f"{sheet.headers[of_energy]} is {ratio.median():.3g} times the time times {sheet.headers[powers[0]]}. "
+                "Check their units; --power uses the latter."
+            )
+    return time, energy, [of_time, of_energy]
 
 
 def _likely(sheet: Sheet, dimension: str, settings: set[int]) -> list[int]:
     def is_named(column: int) -> bool:
         name, unit = sheet.name(column), sheet.unit(column)
+        if _DERIVED.search(name) or _PER_UNIT.fullmatch(name):
+            return False
         if dimension != "time":
             return quantity_of(name, unit) == dimension
         words = words_of(name)

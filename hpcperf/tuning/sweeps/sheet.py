@@ -22,6 +22,7 @@ from hpcperf.readers.tables import open_table
 from hpcperf.readers.tables.names import time_unit_in
 from hpcperf.readers.tables.numbers import Numbers, Values
 from hpcperf.readers.tables.table import Table, commonest
+from hpcperf.tuning.sweeps.headers import milli_or_mega, unit_among_words
 
 MOST_ROWS = 1_000_000
 #: Elsewhere these stand for no value, but a run can be made with compression `none` or with turbo `disabled`.
@@ -33,7 +34,8 @@ _SETTING_DIMENSIONS = ("frequency", "power", "data", "percentage", "voltage")
 _SUMMARY = r"(?i)^\s*(grand )?(totals?|sum|summe|gesamt|mean|average|avg)\s*:?\s*$"
 _SHELL_TIME = r"^\s*(?P<minutes>\d+)m\s?(?P<seconds>\d+(?:[.,]\d+)?)s\s*$"
 _CURRENCY = r"\p{Sc}|\b[A-Z]{3}\b"
-_MILLI_OR_MEGA = re.compile(r"[ _.(\[]m(wh?|j)[)\]]?$")
+#: No computer draws more.
+_MOST_WATTS = 1e8
 
 
 class Sheet:
@@ -122,20 +124,42 @@ class Sheet:
         header, rule = self.headers[column], self._rule_for(self.headers[column])
         below = find_unit(self._table.units[column]) if column < len(self._table.units) else None
         stated = (rule.unit if rule else "") or split_unit(header)[1] or (below.symbol if below else "")
+        is_minimum = header.lower().endswith("min") and self.candidates(f"{header[:-3]}max")
+        if is_minimum or milli_or_mega(header):
+            return rule.unit if rule else ""
         return stated or unit_in_name(header) or time_unit_in(header)
 
-    def amounts(self, column: int, dimension: str, stated: str = "") -> Array:
-        """A column in seconds, joules or watts, with NaN where it holds no number. `stated` is the user's unit."""
-        base, header = BASE_UNITS[dimension], self.headers[column]
-        own = self.unit(column)
+    def _unit_of(self, column: int, dimension: str, stated: str, watts: Array) -> str:
+        """`watts` is the mean power if the column has no prefix, which can tell milli from mega."""
+        header, own = self.headers[column], self.unit(column)
         if stated and own and stated != own:
             raise self.error(f"{header!r} is in {own}, and not in {stated}.")
-        unit = stated or own
+        if unit := stated or own:
+            return unit
+        if bare := milli_or_mega(header):
+            if dimension_of(bare) == dimension and np.any(watts * conversion(f"M{bare}", bare)[0] > _MOST_WATTS):
+                self.notes.append(f"{header} was read in m{bare}, since M{bare} would be more than any computer draws.")
+                return f"m{bare}"
+            raise self.error(
+                f"{header!r} may be in m{bare} or M{bare}. State which: --{dimension} '{header}[m{bare}]'."
+            )
+        unit, base = unit_among_words(header, dimension), BASE_UNITS[dimension]
+        if unit not in ("", base, header):
+            self.notes.append(f"{header} was read in {unit}; '{header}[UNIT]' states another.")
+        if not unit and re.search(r"\[\D.*\]$", header):
+            raise self.error(f"the unit of {header!r} is not clear. State it, as in --{dimension} '{header}[{base}]'.")
+        return unit
+
+    def amounts(self, column: int, dimension: str, stated: str = "", seconds: Array | float = 1.0) -> Array:
+        """A column in seconds, joules or watts, with NaN where it holds no number.
+
+        `stated` is the user's unit, and `seconds` the time in which an energy was used.
+        """
+        base, header = BASE_UNITS[dimension], self.headers[column]
+        values = self._numbers.read(column, self._cells[column])
+        unit = self._unit_of(column, dimension, stated, values.floats / np.where(seconds > 0, seconds, np.nan))
         if unit and dimension_of(unit) != dimension:
             raise self.error(f"{header!r} is in {unit}, which is no unit of {dimension}.")
-        if not unit and (_MILLI_OR_MEGA.search(header) or re.search(r"\[\D.*\]$", header)):
-            raise self.error(f"the unit of {header!r} is not clear. State it, as in --{dimension} '{header}[{base}]'.")
-        values = self._numbers.read(column, self._cells[column])
         amounts = _converted(values, unit or base, base)
         is_bare = ~np.isnan(amounts) & (values.units.is_empty() if values.units else True)
         if not unit and is_bare.any():

@@ -74,6 +74,13 @@ class Knob:
         if not self.is_numeric:
             wanted = str(typed).strip()
             alike = [level for level in self.levels if level.casefold() == wanted.casefold()]
+            words = [level for level in self.levels if prefixed_number(level) is None]
+            if wanted not in self.levels and prefixed_number(wanted) is not None and len(words) < len(self.levels):
+                numbers = ",".join(level for level in self.levels if level not in words)
+                raise HpcperfError(
+                    f"{flag}: {self.name} {wanted} was never measured, and {words[0]!r} makes its values names. "
+                    f"To predict between its numbers, add --where {self.name}={numbers}."
+                )
             if wanted not in self.levels and len(alike) != 1:
                 raise HpcperfError(f"{flag}: {self.name} {wanted!r} was never measured. {nearest(wanted, self.levels)}")
             return wanted if wanted in self.levels else alike[0]
@@ -161,6 +168,8 @@ def averaged(runs: pd.DataFrame, keys: Sequence[Knob]) -> pd.DataFrame:
     groups = runs.groupby(names, sort=False)
     means = groups[["time", "energy"]].mean()
     means["power"] = means["energy"] / means["time"]
+    # So that 1.1 s at 3 W ties with 3.3 s at 1 W.
+    means = means.map(lambda mean: float(f"{mean:.14g}"))
     means["time_std"] = groups["time"].std().fillna(groups["time_std"].first())
     means["energy_std"] = groups["energy"].std()
     means["repeats"] = groups["repeats"].sum()
