@@ -227,3 +227,18 @@ def test_placement_equals_brute_force(tmp_path):
     hosts = (tmp_path / "hosts").read_text().split()
     assert sorted(hosts) == sorted(row["node_before"] for row in result.rows())
     assert crossing(hosts) == min(map(crossing, set(itertools.permutations(hosts))))
+
+
+@pytest.mark.parametrize(
+    ("time", "power"),
+    [
+        pytest.param(lambda x: 1 / x, lambda x: 30 + 70 * x * (1 + np.maximum(x - 0.6, 0)) ** 2, id="voltage floor"),
+        pytest.param(lambda x: 1 + 1 / np.minimum(x, 0.65), lambda x: 300 * np.minimum(x, 0.65), id="cap"),
+    ],
+)
+def test_a_knee_is_followed(time, power):
+    knob, between = np.linspace(0.2, 1, 7), np.array([0.4, 0.55, 0.7, 0.9])
+    runs = pd.DataFrame({"knob": knob, "time": time(knob), "power": power(knob)})
+    rows = tune.predict(runs, over="knob", at={"knob": between}).to_pandas()
+    assert np.allclose(rows["time"], time(between), rtol=0.01)
+    assert np.allclose(rows["power"], power(between), rtol=0.01)

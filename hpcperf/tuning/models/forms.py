@@ -1,9 +1,11 @@
 """Models with a formula: least-squares trends and physical forms. All are of the logarithm of an amount."""
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +27,9 @@ class Estimate(NamedTuple):
 class Fit(ABC):
     @abstractmethod
     def predict(self, points: Points) -> Estimate: ...
+
+    def mean(self, points: Points) -> Array:
+        return self.predict(points).mean
 
 
 class Model(ABC):
@@ -87,6 +92,18 @@ POWER_LAW = Trend("power law", 1)
 TRENDS = (POWER_LAW, Trend("exponential trend", 1, False), Trend("quadratic trend in logarithms", 2))
 
 
+@cache
+def _powers(knobs: int, exponents: tuple[int, ...]) -> Array:
+    """By term and knob."""
+    terms = [np.zeros(knobs)]
+    for depth in range(1, min(knobs, _DEEPEST_PRODUCT) + 1):
+        if depth > 1 and len(terms) + math.comb(knobs, depth) * len(exponents) ** depth > _MOST_TERMS:
+            break
+        for chosen in itertools.combinations(np.eye(knobs), depth):
+            terms += [np.dot(powers, chosen) for powers in itertools.product(exponents, repeat=depth)]
+    return np.array(terms)
+
+
 @dataclass(frozen=True)
 class Physical(Model):
     """A constant plus the given powers of each knob and their products, none with a negative weight.
@@ -98,34 +115,22 @@ class Physical(Model):
     exponents: tuple[int, ...]
 
     def design(self, points: Points) -> Array:
-        knobs = points.ratios.shape[1]
-        columns = [np.ones(len(points.ratios))]
-        for depth in range(1, _DEEPEST_PRODUCT + 1):
-            terms = list(
-                itertools.product(
-                    itertools.combinations(range(knobs), depth), itertools.product(self.exponents, repeat=depth)
-                )
-            )
-            if depth > 1 and len(columns) + len(terms) > _MOST_TERMS:
-                break
-            columns += [np.prod(points.ratios[:, list(chosen)] ** np.array(powers), axis=1) for chosen, powers in terms]
-        return np.column_stack(columns)
+        return np.asarray(np.exp(np.log(points.ratios) @ _powers(points.ratios.shape[1], self.exponents).T))
 
     def size(self, points: Points) -> int:
         return POWER_LAW.size(points) + (len(self.exponents) - 1) * int(points.ratios.shape[1])
 
     def fit(self, points: Points, values: Array) -> "_PhysicalFit":
-        design, trend = self.design(points), POWER_LAW.fit(points, values)
-        kinds = points.indicators
-        factors = trend.coefficients[1 : 1 + kinds.shape[1]]
+        design, kinds = self.design(points), points.indicators
+        factors = POWER_LAW.fit(points, values).coefficients[1 : 1 + kinds.shape[1]] if kinds.size else np.zeros(0)
         for _ in range(4 if kinds.size else 1):
             # Each row is divided by its value, so that it is the relative errors that are made small.
             relative = design / np.exp(values - kinds @ factors)[:, None]
-            lengths = np.linalg.norm(relative, axis=0)
+            lengths = np.maximum(np.linalg.norm(relative, axis=0), 1e-300)
             weights = nnls(relative / lengths, np.ones(len(values)), maxiter=50 * len(lengths))[0] / lengths
             if kinds.size:
                 factors = np.linalg.lstsq(kinds, values - np.log(design @ weights))[0]
-        return _PhysicalFit(self, weights, factors, trend)
+        return _PhysicalFit(self, weights, factors, points, values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,11 +138,15 @@ class _PhysicalFit(Fit):
     model: Physical
     weights: Array
     factors: Array
-    trend: Fit
+    measured: Points
+    values: Array
 
     def predict(self, points: Points) -> Estimate:
-        mean = np.log(self.model.design(points) @ self.weights) + points.indicators @ self.factors
-        return Estimate(mean, self.trend.predict(points).spread)
+        return Estimate(self.mean(points), POWER_LAW.fit(self.measured, self.values).predict(points).spread)
+
+    def mean(self, points: Points) -> Array:
+        amounts = np.maximum(self.model.design(points) @ self.weights, 1e-300)
+        return np.asarray(np.log(amounts) + points.indicators @ self.factors)
 
 
 #: Amdahl's law over cores has the form that a frequency-sensitive and an insensitive part have over a clock.

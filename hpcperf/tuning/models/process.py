@@ -80,6 +80,10 @@ class _ProcessFit(Fit):
         mean, spread = np.hstack([self.process.predict(batch, return_std=True) for batch in batches])
         return Estimate(self.base.predict(points).mean + self.model.scale * mean, self.model.scale * spread)
 
+    def mean(self, points: Points) -> Array:
+        batches = np.array_split(_inputs(points, self.model.is_logarithmic), len(points.even) // _BATCH + 1)
+        return self.base.mean(points) + self.model.scale * np.hstack([self.process.predict(one) for one in batches])
+
 
 def _inputs(points: Points, is_logarithmic: bool) -> Array:
     return np.hstack([points.logarithmic if is_logarithmic else points.even, points.indicators])

@@ -10,6 +10,7 @@ from hpcperf.model.errors import HpcperfError
 from hpcperf.model.shapes import Array
 from hpcperf.tuning.models.axes import Axes, Points
 from hpcperf.tuning.models.forms import FORMS, POWER_LAW, TRENDS, Estimate, Fit, Model
+from hpcperf.tuning.models.knees import kneed_forms
 from hpcperf.tuning.models.process import Process
 from hpcperf.tuning.sweeps.sweep import Workload
 
@@ -23,6 +24,8 @@ _ENOUGH_ERRORS = 4
 _SINGLE, _END = -1, -2
 #: No run repeats better than this, even where a table's numbers follow a formula.
 _LEAST_WIDTH = 1e-3
+#: Cross-validation cannot tell a candidate from the chosen one if its error is less than this many times as large.
+_RIVAL = 1.5
 
 
 class TooFewPoints(HpcperfError):
@@ -65,11 +68,15 @@ class Surrogate:
         self._tried: dict[str, list[_Checked]] = {}
         self._chosen: dict[str, _Checked] = {}
         self._fits: dict[str, Fit] = {}
+        self._rivals: dict[str, list[Fit]] = {}
         for amount in FORMS:
             values = np.log(measured[amount].to_numpy())
             self._tried[amount] = self._try_all(amount, points, values, [rows for _, rows in folds])
             self._chosen[amount] = min(self._tried[amount], key=self._score)
             self._fits[amount] = self._chosen[amount].model.fit(points, values)
+            bar = _RIVAL * self._score(self._chosen[amount])
+            rivals = (checked for checked in self._tried[amount] if self._score(checked) <= bar)
+            self._rivals[amount] = [checked.model.fit(points, values) for checked in rivals]
         time, power = self._chosen.values()
         self._chosen["energy"] = _Checked(
             time.model, time.errors + power.errors, self._joined(time.spread, power.spread)
@@ -85,17 +92,21 @@ class Surrogate:
         return np.asarray(np.hypot(time * of_time, power * of_power))
 
     def _try_all(self, amount: str, points: Points, values: Array, folds: list[Array]) -> list[_Checked]:
+        # With one knob, to leave out a value is to leave out a configuration.
+        distinct = {fold.tobytes(): fold for fold in folds}
+
         def checked(models: list[Model]) -> list[_Checked]:
             found = []
             for model in (model for model in models if model.size(points) < len(values)):
-                mean, spread = np.hstack(list(model.held_out(points, values, folds)))
+                said = dict(zip(distinct, model.held_out(points, values, list(distinct.values())), strict=True))
+                mean, spread = np.hstack([said[fold.tobytes()] for fold in folds])
                 found.append(_Checked(model, values[self._rows] - mean, spread))
             return found
 
         trends, forms = checked(list(TRENDS)), checked(list(FORMS[amount]) if self.axes.numeric else [])
         bases = [(POWER_LAW, True), *([(min(forms, key=self._score).model, False)] if forms else [])]
         processes: list[Model] = [Process.tuned(base, is_logarithmic, points, values) for base, is_logarithmic in bases]
-        return trends + forms + checked(processes)
+        return trends + forms + checked(kneed_forms(amount, points)) + checked(processes)
 
     def _score(self, checked: _Checked) -> float:
         """Rounded, so that the simpler of two models that both fit exactly is chosen."""
@@ -125,6 +136,14 @@ class Surrogate:
         energy = Estimate(time.mean + power.mean, self._joined(time.spread, power.spread))
         return {"time": time, "power": power, "energy": energy}
 
+    def _doubts(self, points: Points, estimates: dict[str, Estimate]) -> dict[str, Array]:
+        """How far the candidates that did nearly as well are from each estimate."""
+        time, power = (
+            np.max([np.abs(fit.mean(points) - estimates[amount].mean) for fit in rivals], axis=0)
+            for amount, rivals in self._rivals.items()
+        )
+        return {"time": time, "power": power, "energy": np.hypot(time, power)}
+
     def predict(self, rows: pd.DataFrame, confidence: float) -> pd.DataFrame:
         """The knobs of `rows`, each amount with its interval, and flags. A measured row keeps its measurements."""
         names = [knob.name for knob in self.workload.knobs]
@@ -135,9 +154,11 @@ class Surrogate:
         is_new = self.axes.is_new_level(points)
         applies = {_SINGLE: ~is_new.any(axis=1), _END: is_outside} | dict(enumerate(is_new.T))
         columns: dict[str, Array] = {}
-        for amount, estimate in self.estimates(points).items():
+        estimates = self.estimates(points)
+        doubts = self._doubts(points, estimates)
+        for amount, estimate in estimates.items():
             widths = np.max([self._width(amount, kind, confidence) * used for kind, used in applies.items()], axis=0)
-            factor = np.exp(np.clip(widths * estimate.spread, _LEAST_WIDTH, 20))
+            factor = np.exp(np.clip(np.maximum(widths * estimate.spread, doubts[amount]), _LEAST_WIDTH, 20))
             value = np.where(is_measured, known[amount], np.exp(np.clip(estimate.mean, -200, 200)))
             columns |= {amount: value, f"{amount}_low": value / factor, f"{amount}_high": value * factor}
         return rows.assign(**columns, measured=is_measured, extrapolated=is_outside & ~is_measured)
