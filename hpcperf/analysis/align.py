@@ -216,7 +216,7 @@ class _RunAligner:
 
 def part_like(catalog: Catalog, part: StoredPart) -> StoredPart:
     """The same part in another view of the store."""
-    return next(other for other in catalog.parts if other.segment is part.segment and other.info.name == part.info.name)
+    return next(other for other in catalog.parts if other.identity[:2] == part.identity[:2])
 
 
 def _no_sensor(catalog: Catalog, run: Run) -> str:

@@ -110,8 +110,9 @@ def _name(sensors: list[Sensor], run: Run) -> None:
     for sensor in sensors:
         tracks = [track for series in sensor.series for track in series.tracks]
         sensor.parts = list(dict.fromkeys(track.part for track in tracks))
-        nearest = max(tracks, key=lambda t: (min(t.last, run.end) - max(t.first, run.start), t.part.source.name))
-        sources.append(nearest.part.source)
+        origins = (origin for track in tracks for origin in track.origins)
+        nearest = max(origins, key=lambda o: (min(o.last, run.end) - max(o.first, run.start), o.source.name))
+        sources.append(nearest.source)
     names = [Path(source.name).name for source in sources]
     for sensor, source, name in zip(sensors, sources, names, strict=True):
         sensor.name = name if names.count(name) == 1 else source.path or f"{name} {source.sha256[:8]}"
