@@ -323,6 +323,15 @@ def test_a_busy_master_is_the_bottleneck(stored):
     assert "master is the bottleneck" in row["finding"] and row["also"] == ["master_bottleneck"]
 
 
+def test_one_slow_rank_does_not_make_its_node_slow(stored):
+    def step(program):
+        program.all_work(10, late={3: 60})
+        program.collective("Barrier")
+
+    result = hpcperf.diagnose(stored(programs.repeated(6, step)))
+    assert result.rows()[0]["culprits"] == [3] and statuses(result)["slow_node"] == "does not hold"
+
+
 def test_an_idle_master_is_no_finding(stored):
     program = programs.master_worker(dispatch=0.1)
     assert program.waits["late_sender", 0] > 0.3e9
