@@ -1,7 +1,7 @@
 """Log lines from a file to their templates, beside drain3; and many jobs through `mine jobs`.
 
-pip install --target /tmp/drain3 drain3     # it pins old versions of other packages
-python benchmarks/mining.py --peer /tmp/drain3 --lines 10e6 --jobs 5e6
+pip install --target .venv/drain3 drain3     # it pins old versions of other packages
+python benchmarks/mining.py --lines 10e6 --jobs 5e6
 """
 
 import argparse
@@ -177,7 +177,7 @@ def measure_logs(folder, lines, peer):
     run_child(__file__, "--child", "logs", "--folder", folder)  # compiles the kernels
     write_log(folder / "messages", lines)
     names = {"logs": "hpcperf: import and `mine templates`"}
-    names |= {"drain": "drain3, defaults", "drain-masked": "drain3, with four masks"} if peer else {}
+    names |= {"drain": "drain3, defaults", "drain-masked": "drain3, with four masks"}
     results = {what: run_child(__file__, "--child", what, "--folder", folder, "--peer", peer) for what in names}
     speeds = {what: result["answer"]["lines"] / result["best"] for what, result in results.items()}
     print(f"\n{lines:,} lines of syslog with {EVENTS} events, {(folder / 'messages').stat().st_size / 1e6:,.0f} MB\n")
@@ -203,13 +203,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--lines", type=float, default=10e6)
     parser.add_argument("--jobs", type=float, default=5e6)
-    parser.add_argument("--peer", default="", help="the folder that drain3 is installed in")
+    parser.add_argument(
+        "--peer", default=str(Path(sys.prefix, "drain3")), help="the folder that drain3 is installed in"
+    )
     parser.add_argument("--child", help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
         child(options.child, options.folder, options.peer)
         return
+    if options.lines and not Path(options.peer, "drain3").is_dir():
+        sys.exit(f"drain3 is not in {options.peer}. Install it with: pip install --target {options.peer} drain3")
     with tempfile.TemporaryDirectory() as folder:
         if options.lines:
             measure_logs(Path(folder), int(options.lines), options.peer)

@@ -78,11 +78,15 @@ def test_slurm_daemons(write, ingest):
     controller = (
         "[2026-03-02T10:00:00.100] sched: Allocate JobId=12_3 NodeList=cn[01-02] #CPUs=8\n"
         "[2026-03-02T10:00:01.000] error: Nodes cn07 not responding\n"
+        "[2026-03-02T10:00:01.100] sched/backfill: _start_job: Started JobId=13_7(20) in batch on cn05\n"
+        "[2026-03-02T10:00:01.200] error: _slurm_rpc_node_registration node=cn10: Invalid argument\n"
+        "[2026-03-02T10:00:01.300] sched: error: JobId=14_* has invalid account\n"
     )
     daemon = "[2026-03-02T10:00:02.000] [12.batch] debug2: task 0 exited\n"
     store = ingest(write("slurmctld.log", controller), write("slurmd-cn01.log", daemon))
     assert rows(store, "SELECT node, job, level FROM logs") == [
-        (None, "12_3", None), ("cn07", None, "error"), ("cn01", "12", "debug2"),
+        (None, "12_3", None), ("cn07", None, "error"), ("cn05", "13_7", None), ("cn10", None, "error"),
+        (None, "14", "error"), ("cn01", "12", "debug2"),
     ]  # fmt: skip
 
 
@@ -162,19 +166,54 @@ def test_long_entries_and_lines_that_do_not_match(write, ingest, settings):
     ("pattern", "message"),
     [
         (r"(?P<time>\S+", "not a valid regular expression"),
-        (r"(?=x)(?P<time>.*)", "lookaround"),
+        (r"(?<=x+)(?P<time>.*)", "look-behind requires fixed-width"),
+        (r"^(?!x)(?P<message>(a|aa)+)$", "took over 0.1 s on the line 'aaa"),
         (r"(\S+) (.*)", "no named group"),
         (r"(?P<time>x)(?P<TIME>y)", "several groups named time"),
-        (r"(?P<line>\d+)", "Name that group otherwise"),
         (r"^(?P<time>\d+);", "no line matches.*hello"),
         (r"(?P<time>\S+) (?P<message>.*)", "'hello' is not a time"),
         (r"^(?P<message>(a+)+)$", "no line matches"),  # which would never end in a backtracking engine
         (None, "not a line of syslog.*--pattern"),
     ],
 )
-def test_bad_patterns(write, ingest, pattern, message):
+def test_bad_patterns(write, ingest, monkeypatch, pattern, message):
+    monkeypatch.setattr("hpcperf.readers.logs.patterns._MOST_SECONDS", 0.1)
     with pytest.raises(HpcperfError, match=message):
         ingest(write("log", f"hello world\n{'a' * 5000}!\n"), format="log", pattern=pattern)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r"^(?P<node>\S+) (?!DEBUG)(?P<message>.*)",
+        r"(?x) ^ (?P<node> \S+ ) \s (?P<message> .* (?<=\d) )  # ends in a digit",
+        r"""(?P<node>\S+) .*(?P<quote>['"])(?P<message>.*)(?P=quote)""",
+        r"^(?P<node>\w{,4}) (?P<message>[\w ]+)",
+        r"^(?P<node>\w+)\W(?P<message>.*)",
+    ],
+)
+def test_patterns_match_as_in_python(write, ingest, pattern):
+    lines = ["cn1 took 3", "cn2 DEBUG x", "zöe grüß 'a\"b' 4", "login1 up"]
+    found = [(number, re.search(pattern, line)) for number, line in enumerate(lines, 1)]
+    store = ingest(write("log", "\n".join(lines)), pattern=pattern)
+    expected = [(number, match["node"], match["message"]) for number, match in found if match]
+    assert rows(store, "SELECT line, node, message FROM logs") == expected
+
+
+def test_groups_with_names_that_are_taken(write, ingest):
+    store = ingest(write("log", "a.c:70 R1 x\n"), pattern=r"(?P<source>\S+):(?P<line>\d+) (?P<location>\S+)")
+    assert rows(store, "SELECT line, source_, line_, location_ FROM logs") == [(1, "a.c", 70, "R1")]
+    assert "The group line is the column line_" in notes(store)
+
+
+@pytest.mark.parametrize("settings", [{}, {"hpcperf.batch-bytes": 8}])
+def test_a_node_with_an_unset_clock_does_not_turn_the_year(write, ingest, settings):
+    days = ["Jun 14", "Jan  1", "Jun 15", "Jan  1", "Jan  1", "Jul  1", "Jan  1", "Jul  2"]
+    with dask.config.set(settings):
+        store = ingest(write("messages-20240703", "".join(f"{day} 10:00:00 {day[:3]} p: x\n" for day in days)))
+    assert [time[:10] for (time,) in rows(store, "SELECT time FROM logs WHERE node != 'Jan'")] == [
+        "2024-06-14", "2024-06-15", "2024-07-01", "2024-07-02",
+    ]  # fmt: skip
 
 
 def test_a_level_is_not_taken_for_a_node(write, ingest):

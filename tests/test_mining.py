@@ -16,7 +16,7 @@ import hpcperf
 from hpcperf import HpcperfError, mine
 from hpcperf.cli import main
 from hpcperf.kernels.masking import mask_messages
-from hpcperf.kernels.strings import buffers_of, factorize_texts, from_buffers
+from hpcperf.kernels.strings import buffers_of, digests_of, factorize_texts, from_buffers
 from hpcperf.mining.stages.regression import fit_stage
 
 LOGHUB = {
@@ -80,6 +80,26 @@ def test_words_that_vary_together_and_outcomes(write, ingest):
     result = mine.templates(ingest(write("log", "\n".join(lines)), pattern="(?P<message>.*)")).to_pandas()
     assert result["count"].tolist() == [40, 2, 2, 2, 1, 1, 1, 1, 1]
     assert result["template"][0] == "moved <*> from here to <*> at once"
+
+
+def test_one_event_in_several_forms(write, ingest):
+    events = [
+        ["call from 10.0.0.1 () at 10:00", "call from 10.0.0.2 (h2.org) at 10:01"],
+        ["built 10:00 EST 2004", "built 10:00 EDT 2005"],
+        [f"Starting {name}" for name in ("sshd", "cron", "nfs", "ntpd", "munge", "slurmd", "lnet", "udev")],
+        [f"{name} table is valid for this board" for name in ("DSDT", "HPET", "MADT", "MCFG")],
+        ["Starting failed"],
+        ["fan slow"],
+        ["fan missing"],
+    ]
+    store = ingest(write("log", "\n".join(line for lines in events for line in lines)), pattern="(?P<message>.*)")
+    assert grouping_accuracy(store, [number for number, lines in enumerate(events) for _ in lines]) == 1
+
+
+def test_digests_see_every_byte_and_no_other():
+    texts = ["a" * n + odd + "a" * m for n in range(18) for m in range(18) for odd in ("b", "\0", "")]
+    once, again = digests_of(pa.array(texts)), digests_of(pa.array(texts[::-1]))[::-1]
+    assert len(set(once)) == len(set(texts)) and np.array_equal(once, again)
 
 
 def test_parameters(write, ingest):
@@ -157,6 +177,32 @@ def test_ways_to_write_a_checkpoint(write, ingest, line, pattern, options):
     assert (read["stage"], read["slope"], read["depends_on"]) == ("read", pytest.approx(2), ["size"])
     assert (solve["stage"], solve["mean"], solve["depends_on"]) == ("solve", 7, [])
     assert [row["stage"] for row in mine.stages(store, marks="start", **options).rows()] == ["open", "read"]
+
+
+@pytest.mark.parametrize(
+    ("opening", "start", "end"),
+    [
+        ("Task {t} has an input of {size} B", "Task {t}: starting stage {s}", "Task {t}: finished stage {s} in 3 s"),
+        ("[task-{t}] came with {size} objects", "", "[task-{t}] {s} stage completed"),
+        ('{{"task": {t}, "size": {size}}}', "", '{{"task": "{t}", "checkpoint": "{s}"}}'),
+        ("task={t} size={size}", "task={t} stage={s} stage_start", "task={t} stage={s} stage_end"),
+        ("task={t} size={size}", "task={t} checkpoint={s}_start", "task={t} checkpoint={s}_end"),
+        ("task={t} size={size}", "task={t} stage={s} status=RUNNING", "task={t} stage={s} status=SUCCESS"),
+        ("task={t} size={size}", "task={t} stage={s} los", "task={t} stage={s} fertig"),
+        ("task={t} size={size}", "task={t} stage={s} opened its files", "task={t} stage={s} finished"),
+    ],
+)
+def test_wordings_of_a_workflow(write, ingest, opening, start, end):
+    lines = []
+    for task, size in enumerate(range(100, 2100, 100)):
+        steps = [(0, opening, ""), (0, start, "read"), (5, end, "read"), (5, start, "fit"), (5 + size / 50, end, "fit")]
+        lines += [f"{99 * task + at} {line.format(t=task, s=s, size=size)}\n" for at, line, s in steps if line]
+    store = ingest(write("log", "".join(lines)), pattern=r"(?P<time>\S+) (?P<message>.*)")
+    found = {row["stage"]: row for row in mine.stages(store).rows()}
+    assert {stage: (row["executions"], row["mean"]) for stage, row in found.items()} == {
+        "read": (20, 5), "fit": (20, 21),
+    }  # fmt: skip
+    assert found["fit"]["slope"] == pytest.approx(1 / 50)
 
 
 def test_stages_become_phases(write, ingest):

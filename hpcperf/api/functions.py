@@ -10,6 +10,7 @@ from typing import Any
 from hpcperf.api.handle import Store
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.result import Result
+from hpcperf.store.catalog import Catalog
 
 StorePath = str | os.PathLike[str] | Store
 
@@ -27,6 +28,10 @@ def _assignments(given: str | Iterable[str] | Mapping[str, Any]) -> tuple[str, .
 def open(store: StorePath) -> Store:
     """Open a store."""
     return Store(_root(store))
+
+
+def catalog_of(store: StorePath) -> Catalog:
+    return (store if isinstance(store, Store) else open(store))._catalog
 
 
 def ingest(

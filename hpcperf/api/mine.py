@@ -1,11 +1,11 @@
 """`hpcperf.mine`: templates, workflow stages, kinds of job, and anomalies."""
 
+import datetime as dt
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from hpcperf.api.correlate import Length, catalog_of
-from hpcperf.api.functions import StorePath, ingest
+from hpcperf.api.functions import StorePath, catalog_of, ingest
 from hpcperf.mining.reporting import scope_of
 from hpcperf.model.errors import HpcperfError, nearest
 from hpcperf.model.result import Result
@@ -142,7 +142,7 @@ def jobs(
 def anomalies(
     store: StorePath,
     *,
-    step: Length = None,
+    step: str | float | dt.timedelta | None = None,
     task: str | None = None,
     stage: str | None = None,
     checkpoint: str | None = None,

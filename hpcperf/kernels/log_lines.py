@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from hpcperf.kernels.compiler import compiled, in_place
+from hpcperf.kernels.compiler import compiled, in_place, inlined
+from hpcperf.kernels.memory import copy_bytes, find_byte
 from hpcperf.model.shapes import Array
 
 _NEWLINE, _RETURN, _BLANK, _TAB, _COLON, _OPEN, _CLOSE, _ZERO, _NINE = b"\n\r \t:[]09"
@@ -32,24 +33,14 @@ def line_spans(data: Array, newlines: int) -> tuple[Array, Array]:
     """Where each line starts, and where it ends without its trailing white space."""
     count = newlines + (len(data) > 0 and data[-1] != _NEWLINE)
     starts, ends = np.empty(count, np.int64), np.empty(count, np.int64)
-    words, at = data[: len(data) // 8 * 8].view(np.uint64), 0
+    at = 0
     for line in range(count):
-        starts[line] = at
-        while at < len(data) and data[at] != _NEWLINE:
-            at += 1
-            while at % 8 == 0 and at + 8 <= len(data) and not _has_newline(words[at // 8]):
-                at += 8
-        end, at = at, at + 1
+        starts[line], end = at, at + find_byte(data, at, len(data) - at, _NEWLINE)
+        at = end + 1
         while end > starts[line] and (data[end - 1] == _RETURN or data[end - 1] == _BLANK or data[end - 1] == _TAB):
             end -= 1
         ends[line] = end
     return starts, ends
-
-
-@in_place
-def _has_newline(word: np.uint64) -> bool:
-    zeroed = word ^ np.uint64(0x0A0A0A0A0A0A0A0A)
-    return bool((zeroed - np.uint64(0x0101010101010101)) & ~zeroed & np.uint64(0x8080808080808080))
 
 
 @compiled
@@ -60,30 +51,28 @@ def cut_texts(data: Array, starts: Array, ends: Array) -> tuple[Array, Array]:
         offsets[row + 1] = offsets[row] + ends[row] - starts[row]
     out = np.empty(offsets[-1], np.uint8)
     for row in range(len(starts)):
-        piece, place = data[starts[row] : ends[row]], out[offsets[row] : offsets[row + 1]]
-        for index in range(len(piece)):
-            place[index] = piece[index]
+        copy_bytes(out, offsets[row], data, starts[row], ends[row] - starts[row])
     return offsets, out
 
 
-@in_place
+@inlined
 def _skip(text: Array, at: int, low: int, high: int) -> int:
     """Past the bytes from `low` to `high`."""
-    while at < len(text) and low <= text[at] <= high:
+    while at < len(text) and low <= text[np.uint64(at)] <= high:
         at += 1
     return at
 
 
-@in_place
+@inlined
 def _is(text: Array, at: int, byte: int) -> bool:
-    return bool(at < len(text) and text[at] == byte)
+    return bool(at < len(text) and text[np.uint64(at)] == byte)
 
 
-@in_place
+@inlined
 def _number(text: Array, start: int, stop: int) -> int:
     number = 0
     for at in range(start, stop):
-        number = 10 * number + int(text[at]) - _ZERO
+        number = 10 * number + int(text[np.uint64(at)]) - _ZERO
     return number
 
 
@@ -177,6 +166,25 @@ def read_yearless(offsets: Array, data: Array) -> tuple[Array, Array]:
     for row in range(len(months)):
         months[row], within[row] = _read_yearless(data[offsets[row] : offsets[row + 1]])
     return months, within
+
+
+@compiled
+def running_months(months: Array, now: int, before: int) -> Array:
+    """The calendar after each stamp with no year: its month from 1970, and the month that the log came to it from.
+
+    Lines are at most a month out of order, so a longer step back is one into the next year. But a log that jumps and
+    comes straight back has only met a node whose clock is wrong. A month of -1 leaves the calendar as it is.
+    """
+    calendar = np.empty((len(months), 2), np.int64)
+    for row in range(len(months)):
+        month = months[row]
+        if month >= 0 and month != now % 12:
+            if now - before > 1 and (month - before) % 12 <= 1:
+                now = before = before + (month - before) % 12
+            else:
+                now, before = now + (month - now + 1) % 12 - 1, now
+        calendar[row, 0], calendar[row, 1] = now, before
+    return calendar
 
 
 @compiled

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hpcperf.kernels.compiler import compiled, in_place
+from hpcperf.kernels.compiler import compiled, inlined
+from hpcperf.kernels.memory import copy_bytes, word_at
 from hpcperf.model.shapes import Array
 
 #: Arrow's hash table takes some 200 bytes for each distinct text. Sorting their digests takes a fifth of that.
@@ -26,13 +27,13 @@ def from_buffers(offsets: Array, data: Array) -> Any:
     return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
 
 
-@in_place
+@inlined
 def _put_uint32(out: Array, at: int, length: int) -> None:
     for byte in range(4):
         out[at + byte] = (length >> (8 * byte)) & 0xFF
 
 
-@in_place
+@inlined
 def _get_uint32(data: Array, at: int) -> int:
     length = 0
     for byte in range(4):
@@ -43,16 +44,15 @@ def _get_uint32(data: Array, at: int) -> int:
 @compiled
 def to_vlen(offsets: Array, data: Array, count: int) -> Array:
     """Zarr's vlen-utf8: the count, and each text after its length. Empty texts fill it up to `count`."""
-    out = np.zeros(4 + 4 * count + offsets[-1] - offsets[0], np.uint8)
+    out = np.empty(4 + 4 * count + offsets[-1] - offsets[0], np.uint8)
     _put_uint32(out, 0, count)
     at = 4
     for row in range(len(offsets) - 1):
-        text = data[offsets[row] : offsets[row + 1]]
-        _put_uint32(out, at, len(text))
-        place = out[at + 4 : at + 4 + len(text)]
-        for index in range(len(text)):
-            place[index] = text[index]
-        at += 4 + len(text)
+        length = offsets[row + 1] - offsets[row]
+        _put_uint32(out, at, length)
+        copy_bytes(out, at + 4, data, offsets[row], length)
+        at += 4 + length
+    out[at:] = 0
     return out
 
 
@@ -63,27 +63,35 @@ def from_vlen(encoded: Array) -> tuple[Array, Array]:
     at = 4
     for row in range(count):
         length = _get_uint32(encoded, at)
-        text, place = encoded[at + 4 : at + 4 + length], data[offsets[row] : offsets[row] + length]
-        for index in range(length):
-            place[index] = text[index]
+        copy_bytes(data, offsets[row], encoded, at + 4, length)
         offsets[row + 1] = offsets[row] + length
         at += 4 + length
     return offsets, data
 
 
+@inlined
+def _mixed(state: np.uint64, word: np.uint64) -> np.uint64:
+    """Two rounds, or a change in a word's last byte could be undone by one in the next word."""
+    state = (state ^ word) * np.uint64(0x9E3779B97F4A7C15)
+    state = (state ^ (state >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+    return state ^ (state >> np.uint64(29))
+
+
 @compiled
 def digests(data: Array, starts: Array, ends: Array) -> Array:
-    """A 64-bit hash of each piece of `data`: multiply and shift, four bytes at a time."""
+    """A 64-bit hash of each piece of `data`: multiply and shift, eight bytes at a time."""
     hashes = np.empty(len(starts), np.uint64)
     for row in range(len(hashes)):
-        text, state = data[starts[row] : ends[row]], np.uint64(0xCBF29CE484222325)
-        whole = len(text) - len(text) % 4
-        for at in range(0, whole, 4):
-            state = (state ^ np.uint64(_get_uint32(text, at))) * np.uint64(0x9E3779B97F4A7C15)
-            state ^= state >> np.uint64(29)
-        for byte in text[whole:]:
-            state = (state ^ np.uint64(byte)) * np.uint64(0x100000001B3)
-        hashes[row] = state
+        start, end, last = starts[row], ends[row], np.uint64(0)
+        state = _mixed(np.uint64(0xCBF29CE484222325), np.uint64(end - start))
+        for at in range(start, end - 8, 8):
+            state = _mixed(state, word_at(data, at))
+        if end - start >= 8:
+            last = word_at(data, end - 8)
+        else:
+            for at in range(start, end):
+                last = last << np.uint64(8) | np.uint64(data[at])
+        hashes[row] = _mixed(state, last)
     return hashes.view(np.int64)
 
 

@@ -23,8 +23,8 @@ _WORD = r"<\*>|[\pL_](?:[\pL_.@/+-]*[\pL_+-])?"
 _TOKEN = r"[^ ]*[^ ,.:;]"
 #: Masking removes control characters, so this one can part words from what lies between them.
 _MARK = "\x01"
-#: How many different words make a place a variable: anywhere, first in the message, and beside another such place.
-_VARIANTS, _VARIANTS_FIRST, _VARIANTS_ADJACENT = 4, 8, 20
+#: How many different words make a place a variable: as a rule, where the rest says little, and beside another.
+_VARIANTS, _VARIANTS_DOUBTFUL, _VARIANTS_ADJACENT = 4, 8, 20
 _FEWEST_KEPT, _MOST_ROUNDS = 2, 6
 #: What follows one of these is a name, so two different ones are enough.
 _NAMING = ("user", "host", "account", "partition", "queue", "group")
@@ -36,11 +36,13 @@ _OUTCOMES = """
     rejected denied refused added removed created deleted mounted unmounted killed aborted cancelled timeout lost
     restored not no unknown invalid corrected uncorrected correctable uncorrectable above below high low normal
 """.split()  # noqa: SIM905
-#: An event stays the same with a list of another length, an amount in another unit, a padded value or an empty one.
+_SUFFIXES = "[kKMGT]i?B|B|ns|us|ms|AM|PM|UTC|GMT|BST|[ECMP][SD]T|[ECW]ES?T"
+#: An event stays the same with a list of another length, another unit or time zone, a padded value or an empty one.
 _SHORTENINGS = {
-    r"<\*>(?:,? ?<\*>| (?:[kKMGT]i?B|B|ns|us|ms)\b)+": WILDCARD,
+    rf"<\*>(?:,? ?<\*>| (?:{_SUFFIXES})\b)+": WILDCARD,
     r"([\[(]) <\*>": rf"\1{WILDCARD}",
     r"(\pL=)([ ,;]|$)": rf"\1{WILDCARD}\2",
+    r"( [\[(])([\])])": rf"\1{WILDCARD}\2",
 }
 
 
@@ -117,10 +119,12 @@ class _Words:
         rest = self._siblings()
         variants = np.bincount(rest, self.may_vary)[rest]
         has_variable = np.bincount(rest, self.is_variable)[rest] > 0
-        is_first = self.position == 0
-        needed = np.where(is_first, _VARIANTS_FIRST, np.where(self.is_name, 2, _VARIANTS))
-        is_telling = ~is_first | (self.count(~self.is_variable) > 2 * _FEWEST_KEPT)
-        return np.asarray(self.may_vary & ((variants >= needed) | (has_variable & is_telling)))
+        is_telling = (self.position > 0) | (self.count(~self.is_variable) > 2 * _FEWEST_KEPT)
+        needed = np.where(is_telling, np.where(self.is_name, 2, _VARIANTS), _VARIANTS_DOUBTFUL)
+        varies = self.may_vary & ((variants >= needed) | (has_variable & is_telling))
+        # Such as `Starting sshd`, where a single word is left.
+        is_object = (self.position == 1) & (self.count(self.position >= 0) == 2) & (self.count(self.is_variable) == 0)
+        return np.asarray(self.leaves_enough(varies) | (varies & is_object & (variants >= _VARIANTS_DOUBTFUL)))
 
     def differing_together(self) -> Array:
         """The words that are far rarer at their place than the message's others, if each such place has variants."""
@@ -132,7 +136,7 @@ class _Words:
         places = pd.factorize(self._without(rare)[self.owner[rows]] + _mixed(self.position[rows]))[0]
         distinct = pd.unique(places.astype(np.int64) << 32 | self.word[rows])
         follows = np.roll(rare, 1) & (self.position > 0)
-        needed = np.where(follows[rows], _VARIANTS_ADJACENT, _VARIANTS_FIRST)
+        needed = np.where(follows[rows], _VARIANTS_ADJACENT, _VARIANTS_DOUBTFUL)
         doubtful = np.zeros(len(rare), bool)
         doubtful[rows] = np.bincount(distinct >> 32)[places] < needed
         return np.asarray(rare & (self.count(doubtful) == 0))
@@ -152,7 +156,7 @@ class _Words:
 def _generalised(texts: Any) -> Any | None:
     """The texts with more wildcards; None if they need no more."""
     words = _Words(texts, _WORD)
-    blanked = words.leaves_enough(words.differing_alone())
+    blanked = words.differing_alone()
     if not blanked.any():
         blanked = words.leaves_enough(words.differing_together())
     if not blanked.any():

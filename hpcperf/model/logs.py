@@ -5,6 +5,6 @@ MASKED = "masked"
 #: A hash of a line and its time, which tells that two imports hold the same one.
 DIGEST = "digest"
 STANDARD = ("line", "time", "node", "message", "template")
-#: Columns that are worked out on reading. A group cannot have one of these names.
+#: Columns that are worked out on reading. A group of such a name gets `_` after it.
 DERIVED = ("line", "template", "source", MASKED, DIGEST)
 WILDCARD = "<*>"

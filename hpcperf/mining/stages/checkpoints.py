@@ -25,11 +25,19 @@ STARTS, ENDS = 1, -1
 #: Feature columns have this before their names, so that none can be taken for the task or the time.
 FEATURE = "#"
 _MOST_KEYS = 64
-_STARTING = r"(?i)(^|[^\w=/.-]|(event|status|state)=)(start(s|ed|ing)?|begin(s|ning)?|began|enter(s|ed|ing)?)\b"
-_ENDING = (
-    r"(?i)(^|[^\w=/.-]|(event|status|state)=)"
-    r"(end(s|ed|ing)?|finish(es|ed)?|done|completed?|stop(s|ped)?|leav(e|ing)|exit(s|ed|ing)?)\b"
-)
+_STARTS = "start(?:s|ed|ing)?|begin(?:s|ning)?|began|enter(?:s|ed|ing)?"
+_ENDS = "end(?:s|ed|ing)?|finish(?:es|ed)?|done|completed?|stop(?:s|ped)?|leav(?:e|ing)|exit(?:s|ed|ing)?"
+_STATE = r"(?:event|status|state)="
+_BEFORE_WORD = rf"(?:^|[^\w=/.-]|{_STATE}|\b(?:stage|step|phase)[_.-])"
+_STARTING = rf"(?i)(?:{_BEFORE_WORD}(?:{_STARTS})|{_STATE}running)\b"
+_ENDING = rf"(?i)(?:{_BEFORE_WORD}(?:{_ENDS})|{_STATE}(?:success|succeeded|failed))\b"
+#: JSON and prose, as `key=value`.
+_AS_PAIRS = {
+    r'"([\w.]+)": ?"([^"\s]*)"': r" \1=\2 ",
+    r'"([\w.]+)": ?("[^"]*"|[-\w.+]+)': r" \1=\2 ",
+    r"\b([A-Za-z]+) of (\d[\d.]*) ?([kKMGT]i?B|B)\b": r"\1=\2\3",
+    r"\b(?:with|of|has|and) (\d+) ([a-z]{2,}s)\b": r"\2=\1",
+}
 _AMOUNT = r"(?P<number>[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?) ?(?P<unit>[A-Za-z]*)"
 _NO_CHECKPOINTS = (
     "No log line names a task, so there are no stages. Give --pattern the groups `task` and `stage`, log them as "
@@ -67,10 +75,14 @@ def _stated(names: tuple[str, ...], columns: list[str], lines: ChunkLines, group
     if any(name in groups for name in names) or not np.any(found == ""):
         return found
     keys, messages = "|".join(map(re.escape, names)), groups["#message"]
-    for mark in (r" ?[=:] ?", r" +#?"):
-        pattern = (
-            rf"""(?i)(?:^|[\s,;(\[])(?:{keys}){mark}(?:"(?P<quoted>[^"]+)"|'?(?P<bare>[^\s,;:=)\]']+)(?:[^=]|$))"""
-        )
+    key, value = rf"(?i)(?:^|[\s,;(\[])(?:{keys})", r"""(?:"(?P<quoted>[^"]+)"|'?(?P<bare>[^\s,;:=)\]']+)(?:[^=]|$))"""
+    spellings = (
+        rf"{key} ?[=:] ?{value}",
+        rf"(?i)(?:^|\s)(?P<quoted>)(?P<bare>\pL[\w.-]*) (?:{keys}) (?:started|ended|finished|completed|done)\b",
+        rf"{key} +#?{value}",
+        rf"{key}[-_#](?P<quoted>)(?P<bare>\d+)\b",
+    )
+    for pattern in spellings:
         rows = np.flatnonzero(found == "")
         parts = extract(messages.take(rows), pattern)[1]
         found[rows] = to_numpy(pc.if_else(pc.equal(parts["quoted"], ""), parts["bare"], parts["quoted"]))
@@ -115,6 +127,8 @@ def _read(marking: Marking, columns: list[str], numeric: list[str], lines: Chunk
         matched, found = marking.pattern.search(groups["#message"])
         groups |= found
         keep(matched)
+    for pattern, replacement in _AS_PAIRS.items():
+        groups["#message"] = pc.replace_substring_regex(groups["#message"], pattern, replacement)
     tasks = _stated(marking.task, columns, lines, groups)
     keep(is_checkpoint := (tasks != "") & (lines.values("time") != MISSING))
     events = pa.array(_stated(("event",), columns, lines, groups), pa.large_string())
@@ -133,6 +147,17 @@ def _read(marking: Marking, columns: list[str], numeric: list[str], lines: Chunk
     return Checkpoints(pd.DataFrame(frame).astype(dict.fromkeys(("task", "stage", "node"), "string[pyarrow]")), units)
 
 
+def _split_marks(frame: pd.DataFrame) -> None:
+    """Checkpoints such as `read_start` and `read_end` bound one stage."""
+    names = pd.Series(frame["stage"].unique(), dtype=object)
+    starts, ends = (names.str.extract(rf"(?i)^(.+)[_.:-](?:{words})$")[0] for words in (_STARTS, _ENDS))
+    for stems, others, event in ((starts, ends, STARTS), (ends, starts, ENDS)):
+        is_paired = stems.notna() & stems.isin(others)
+        own = frame["stage"].isin(names[is_paired])
+        frame.loc[own, "event"] = event
+        frame.loc[own, "stage"] = frame.loc[own, "stage"].map(dict(zip(names, stems, strict=True)))
+
+
 def read_checkpoints(scope: Scope, marking: Marking) -> Checkpoints:
     table, logs = LogTable(scope), scope.catalog.logs
     numeric = [name for name in logs.names if name in logs.metrics and name not in logs.texts]
@@ -147,6 +172,7 @@ def read_checkpoints(scope: Scope, marking: Marking) -> Checkpoints:
             raise HpcperfError(f"No line of a task has a column or a key {marking.stage[0]!r}.")
         scope.note("No line names a stage, so each template is a checkpoint. --stage names a column or key that does.")
         frame["stage"] = logs.templates.texts[frame["template"]]
+    _split_marks(frame)
     units = {name: unit for piece in pieces for name, unit in piece.units.items() if unit}
     units |= {name: table.unit(name) for name in numeric}
     named = [FEATURE + name for name in (*marking.task, *marking.stage)]

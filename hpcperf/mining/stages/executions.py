@@ -17,10 +17,12 @@ LOADS = ("load", "node_load")
 #: A number under such a name identifies something, or states the duration itself.
 _NO_FEATURE = re.compile(
     r"(.*_)?(id|pid|uid|gid|job|jobid|node|rank|seed|line|port|rc|exit|status|code|"
-    r"time|timestamp|start|end|elapsed|duration|took|runtime|walltime|seconds|secs|s|ms)"
+    r"time|timestamp|start|end|elapsed|duration|took|runtime|walltime|hours|minutes|mins|seconds|secs|milliseconds|s|ms)"
 )
 #: A checkpoint opens tasks if more than this share of its lines are the first of theirs.
 _OPENING = 0.6
+#: The share of the stages' lines that must come in twos for that to be the log's way of marking them.
+_PAIRED = 0.8
 _MOST_STAGES = 1000
 
 
@@ -44,11 +46,24 @@ def _attempts(lines: pd.DataFrame) -> Array:
     return np.asarray(np.cumsum((is_first | opens).to_numpy(bool)) - 1)
 
 
+def _paired(lines: pd.DataFrame) -> pd.DataFrame:
+    """If tasks name each stage twice in a row, in words that are not known, those lines are its start and its end."""
+    named = lines[lines["stage"] != ""]
+    kinds = named.groupby(["task", "stage"]).ngroup()
+    runs = named.groupby((kinds.diff() != 0).cumsum())
+    is_pair = (runs["event"].transform("size") == 2) & ~runs["event"].transform("any")
+    if is_pair.mean() <= _PAIRED:
+        return lines
+    events = lines["event"].copy()
+    events[named.index[is_pair]] = np.where(runs.cumcount()[is_pair] == 0, STARTS, ENDS).astype(np.int8)
+    return lines.assign(event=events)
+
+
 def _marks_of(lines: pd.DataFrame) -> str:
     events = lines[lines["stage"] != ""].groupby("stage")["event"].agg(["min", "max"])
     if 2 * ((events["min"] == ENDS) & (events["max"] == STARTS)).sum() > len(events):
         return "both"
-    return "start" if 2 * (events["min"] == STARTS).sum() > len(events) else "end"
+    return "start" if 2 * ((events["min"] != ENDS) & (events["max"] == STARTS)).sum() > len(events) else "end"
 
 
 def _bounds(scope: Scope, lines: pd.DataFrame, marks: str) -> tuple[Array, Array]:
@@ -62,6 +77,10 @@ def _bounds(scope: Scope, lines: pd.DataFrame, marks: str) -> tuple[Array, Array
         if unpaired := len(marked) - 2 * len(pairs):
             scope.note(f"{unpaired:,} lines start a stage that does not end, or the reverse, and were left out.")
         return marked.index.to_numpy()[pairs], marked.index.to_numpy()[pairs + 1]
+    # Beside lines that say that a stage starts or ends, its others only report progress.
+    is_marked = lines["event"] != 0
+    has_marks = is_marked.groupby([lines["attempt"], lines["stage"]]).transform("any")
+    is_named = is_named & (is_marked | ~has_marks).to_numpy()
     # A task's first or last line bounds a stage even if it names none.
     edges = np.diff(attempt, prepend=-1) if marks == "end" else np.diff(attempt, append=-1)
     rows = np.flatnonzero(is_named | (edges != 0))
@@ -114,7 +133,8 @@ def _features(scope: Scope, checkpoints: Checkpoints, chosen: Sequence[str]) -> 
 
 
 def executions_of(scope: Scope, checkpoints: Checkpoints, marks: str | None, features: Sequence[str]) -> Executions:
-    lines = checkpoints.frame.assign(attempt=_attempts(checkpoints.frame))
+    lines = _paired(checkpoints.frame) if marks in (None, "both") else checkpoints.frame
+    lines = lines.assign(attempt=_attempts(lines))
     marks = marks or _marks_of(lines)
     starts, ends = _bounds(scope, lines, marks)
     if not len(starts):

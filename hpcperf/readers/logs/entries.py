@@ -1,7 +1,7 @@
 """Reads a piece of a log: joins the lines of long entries, and stores the fields as columns."""
 
 import io
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -123,8 +123,8 @@ class _Reader:
     def _times(self, stamps: Cells | None, size: int) -> Array:
         if self._spelling.style == Style.ABSENT:
             return np.zeros(size, np.int64)
-        (times, local), months = self._spelling.read(self._part.source, stamps)
-        self._spelling = replace(self._spelling, month=int(months[-1]))
+        (times, local), calendars = self._spelling.read(self._part.source, stamps)
+        self._spelling = self._spelling.at(calendars[-1])
         local = local & (times != MISSING)
         self._saw_local |= bool(local.any())
         if self._part.options.tz and local.any():
@@ -163,7 +163,7 @@ class _Reader:
     def _labels(self, name: str, cells: Cells, otherwise: str = "") -> Columns:
         """Most texts were in earlier blocks, and are found by their digests without becoming Python's strings."""
         cells = cells.cast(pa.large_string()).fill_null("")
-        known, ids = self._known.get(name, (pd.Index([], np.int64), np.empty(0, np.int32)))
+        known, ids = self._known.get(name) or (pd.Index([], np.int64), np.empty(0, np.int32))
         places = known.get_indexer(keys := digests_of(cells))
         if len(new := np.flatnonzero(places < 0)):
             new_keys, first, codes = np.unique(keys[new], return_index=True, return_inverse=True)
@@ -182,6 +182,10 @@ class _Reader:
         name = rule.name if rule and role != "label" else group
         if role == "skip":
             return {}
+        if name == group and (name in DERIVED or self._part.key_column(name) != name):
+            name = f"{group}_"
+            if not self._piece.start and self._line == 1:
+                self._part.note("assumed", f"The group {group} is the column {name}, since hpcperf uses that name")
         if name.lower() in (*STANDARD, *DERIVED):
             raise self._part.source.error(f"--column cannot make {group} the {name}. Name the group in --pattern.")
         if role == "label" or not (group in self._piece.numeric or (rule and rule.unit)):

@@ -22,9 +22,11 @@ _FACILITIES = (
     *("ntp", "audit", "alert", "clock", *(f"local{number}" for number in range(8))),
 )
 _TIME_OF_DAY = r"^(\d\d?:\d\d|\d{6}$)"
-_SLURM_LEVEL = r"^(?:\[[\w.+]+\] )?(?P<level>fatal|error|warning|verbose|debug\d?):"
-_SLURM_JOB = r"(?i)(?:^\[|\bjob(?:_?id)?[= ]|\bStepId=)(?P<job>\d+(?:[_+]\d+)?)\b"
-_SLURM_NODE = r"(?:\b[Nn]odes? |\bNodeList=)(?P<node>[A-Za-z][\w.-]*\d[\w-]*)(?:[\s:]|$)"
+_SLURM_LEVEL = r"^(?:\[[\w.+]+\] )?(?:sched: )?(?P<level>fatal|error|warning|verbose|debug\d?):"
+_SLURM_JOB = r"(?i)(?:^\[|\bjob(?:_?id)?[= ]|\bStepId=)(?P<job>\d+(?:[_+]\d+)?)(?:\b|_[*\[])"
+_SLURM_NODE = (
+    r"(?:\b[Nn]odes?[ =]|\bNodeList=|\bStarted JobId=\S+ in \S+ on )(?P<node>[A-Za-z][\w.-]*\d[\w-]*)(?:[\s:]|$)"
+)
 
 
 class Fields(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hpcperf.kernels.log_lines import read_yearless
+from hpcperf.kernels.log_lines import read_yearless, running_months
 from hpcperf.kernels.strings import buffers_of
 from hpcperf.model.shapes import MISSING, Array
 from hpcperf.model.times import SECOND, Clock, format_stamp, nanoseconds_per, parse_stamp
@@ -21,8 +21,6 @@ from hpcperf.readers.tables.cells import Cells, distinct, matches, to_numpy
 from hpcperf.readers.tables.dates import DAY, Readings
 
 _NUMBER = r"^\d{1,19}(\.\d+)?$"
-#: Lines are at most this far out of order. A longer step back begins a new year.
-_DISORDER_MONTHS = 1
 _YEAR_REMEDY = "--start DATE gives the year of the first line"
 
 
@@ -40,14 +38,6 @@ def _trimmed(texts: Cells) -> Cells:
     return pc.ascii_trim(texts.cast(pa.string()), " \t[]")
 
 
-def _running_months(months: Array, previous: int) -> Array:
-    """Months since 1970 of stamps in the file's order, given that of the stamp before them."""
-    if np.all(months == previous % 12):
-        return np.full(len(months), previous)
-    steps = np.diff(months, prepend=previous % 12)
-    return np.asarray(previous + np.cumsum((steps + _DISORDER_MONTHS) % 12 - _DISORDER_MONTHS))
-
-
 def _in_months(months: Array, within: Array) -> Array:
     first = int(months.min())
     starts = np.arange(first, months.max() + 2).astype("M8[M]").astype("M8[ns]").view(np.int64)
@@ -63,26 +53,23 @@ class Spelling:
     #: A strptime format, or the order of a date that is all numbers.
     stated: str = ""
     has_zone_option: bool = False
-    #: For stamps that have no year: the month, counted from 1970, of the stamp before the next to be read.
-    month: int = 0
+    #: For stamps that have no year: where the log stands before the next is read. See `running_months`.
+    calendar: tuple[int, int] = (0, 0)
     assumption: str = ""
 
+    def at(self, calendar: Array) -> "Spelling":
+        return replace(self, calendar=(int(calendar[0]), int(calendar[1])))
+
     def read(self, source: Source, cells: Cells) -> tuple[Readings, Array]:
-        """The stamps, and for each the value of `month` once it has been read."""
-        months = np.full(len(cells), self.month)
+        """The stamps, and for each the `calendar` once it has been read."""
         if self.style == Style.NUMBER or "%" in self.stated:
-            return self._read_dated(source, cells), months
-        own_months, within = _without_year(cells)
-        if (yearless := own_months >= 0).all():
-            months = _running_months(own_months, self.month)
-            return Readings(_in_months(months, within), yearless), months
-        readings = Readings(np.full(len(cells), MISSING), np.ones(len(cells), bool))
-        readings.times[~yearless], readings.local[~yearless] = self._read_dated(source, cells.filter(~yearless))
-        if yearless.any():
-            running = _running_months(own_months[yearless], self.month)
-            readings.times[yearless] = _in_months(running, within[yearless])
-            months = np.append(self.month, running)[np.cumsum(yearless)]
-        return readings, months
+            return self._read_dated(source, cells), np.broadcast_to(self.calendar, (len(cells), 2))
+        months, within = _without_year(cells)
+        calendars, dated = running_months(months, *self.calendar), months < 0
+        readings = Readings(_in_months(calendars[:, 0], within), np.ones(len(cells), bool))
+        if dated.any():
+            readings.times[dated], readings.local[dated] = self._read_dated(source, cells.filter(dated))
+        return readings, calendars
 
     def _read_dated(self, source: Source, cells: Cells) -> Readings:
         texts, codes = distinct(cells)
@@ -160,11 +147,10 @@ def _date_order(source: Source, texts: Cells) -> str:
 
 def _with_year(source: Source, options: Options, spelling: Spelling, months: Array, within: Array) -> Spelling:
     """The first line is in the year of --start. Otherwise the last is in the year before the file was last written."""
-    running = _running_months(months, int(months[0]))
+    running = running_months(months, months[0], months[0])[:, 0]
     if options.start:
         start = np.datetime64(parse_stamp(options.start, options.zone) + DAY // 2, "ns").astype("M8[M]").astype(int)
-        year = int(start + (months[0] - start + _DISORDER_MONTHS) % 12 - _DISORDER_MONTHS) // 12
-        year = max(year, int(start) // 12)
+        year = int(max(running_months(months[:1], start, start)[0, 0], start)) // 12
         reason = "by --start"
     else:
         written, origin = _last_written(source)
@@ -172,13 +158,13 @@ def _with_year(source: Source, options: Options, spelling: Spelling, months: Arr
         fits = [
             year
             for year in range(latest, max(latest - 9 - int(running[-1]) // 12, -1), -1)
-            if (times := _in_months(running + 12 * year, within)).max() <= written + 2 * DAY and times.max() != MISSING
+            if _in_months(running[-1:] + 12 * year, np.zeros(1, np.int64))[0] + within[-1] <= written + 2 * DAY
         ]
         # Only a leap year has all the stamps of a log that includes February 29.
         year = min(fits or [0], key=lambda year: np.sum(_in_months(running + 12 * year, within) == MISSING))
         reason = f"by {origin}, {format_stamp(written)[:10]}; {_YEAR_REMEDY}"
     assumption = f"Stamps have no year, and a log was taken to begin in {1970 + year}, {reason}"
-    return replace(spelling, month=12 * year + int(months[0]), assumption=assumption)
+    return replace(spelling, assumption=assumption).at(np.full(2, 12 * year + months[0]))
 
 
 def _last_written(source: Source) -> tuple[int, str]:

@@ -10,8 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from hpcperf.kernels.log_lines import count_lines
-from hpcperf.model.errors import HpcperfError
-from hpcperf.model.logs import DERIVED
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import MISSING, Array
 from hpcperf.model.times import parse_zone
@@ -48,10 +46,7 @@ def _layout(source: Source, options: Options) -> tuple[fields.Splitter, str]:
     if b"\n" not in head and head.count(b"\r") > 1:
         raise source.error("its lines end in carriage returns alone. Change them to newlines, as with tr '\\r' '\\n'.")
     if options.pattern is not None:
-        pattern = Pattern.parse(options.pattern)
-        if taken := set(pattern.names) & set(DERIVED):
-            raise HpcperfError(f"--pattern: hpcperf gives each line its `{min(taken)}`. Name that group otherwise.")
-        return partial(fields.by_pattern, pattern), node
+        return partial(fields.by_pattern, Pattern.parse(options.pattern)), node
     layout = layout_of(head)
     if layout is None:
         first = source.head().decode("utf-8-sig", "replace").strip().partition("\n")[0][:120]
@@ -112,7 +107,7 @@ def plan(source: Source, options: Options) -> list[ReadTask]:
     numeric = frozenset(name for name, cells in groups.items() if _is_numeric(name, cells))
     pieces = [Piece(split, spelling, numeric, node)]
     if "time" in groups:
-        readings, months = spelling.read(source, groups["time"])
+        readings, calendars = spelling.read(source, groups["time"])
         if np.all(readings.times == MISSING):
             raise source.error(
                 f"{groups['time'][0].as_py()[:60]!r} is not a time with a date. Put the whole stamp in the group "
@@ -122,6 +117,6 @@ def plan(source: Source, options: Options) -> list[ReadTask]:
         cuts = [cut for cut, fits in zip(cuts, _is_unambiguous(readings.times[rows], options), strict=True) if fits]
     for row, byte, line in cuts:
         if byte - pieces[-1].start >= _BATCHES_PER_PIECE * setting("batch-bytes"):
-            own = replace(spelling, month=int(months[row])) if "time" in groups else spelling
+            own = spelling.at(calendars[row]) if "time" in groups else spelling
             pieces[-1:] = replace(pieces[-1], end=byte), Piece(split, own, numeric, node, byte, line)
     return [partial(read_piece, piece) for piece in pieces]
