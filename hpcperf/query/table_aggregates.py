@@ -58,7 +58,13 @@ def aggregate_tables(
             value = formula or (Name(found.column) if found.column else ONE)
             pieces += plan_points(scope, found.run, entry, reduction, value, raw=is_time)
         elif found.column and found.metric:
-            factor = conversion(found.metric.unit, answer_unit(found.metric.unit))[0]
+            unit = (entry.table.columns[found.column].metric or found.metric).unit
+            if answer_unit(unit) != answer_unit(found.metric.unit):
+                raise HpcperfError(
+                    f"{name} has different units in run {found.run.name} ({unit!r} and {found.metric.unit!r}). "
+                    "Import its sources again with --replace and one --column for it."
+                )
+            factor = conversion(unit, answer_unit(unit))[0]
             traced[found.run, found.column, factor].append(entry)
         elif is_time and entry.table.clock == Clock.ORDER:
             raise HpcperfError(
@@ -210,6 +216,11 @@ def _extent(scope: Scope, call: Call, measure: Measure, reduction: Reduction) ->
             )
         if found.shape == "states":
             traced[found.run].append(entry)
+        elif is_union:
+            raise HpcperfError(
+                f"{call}: run {found.run.name} has only samples, which give no wall-clock time by context or in a "
+                "window. Ask for sum(duration) or count(*) FROM samples."
+            )
         elif entry.part.is_timed(found.shape):
             pieces += plan_points(scope, found.run, entry, per_run, None)
     for run, entries in traced.items():

@@ -45,7 +45,7 @@ def _read(folder: Path, column: ColumnInfo, chunk: int) -> Any:
 
 def read_labels(folder: Path, column: ColumnInfo) -> Any:
     """All of a text column's labels, however they were written."""
-    return pa.concat_arrays([_read(folder, column, chunk) for chunk in range(column.label_chunks)])
+    return pa.concat_arrays([_read(folder, column, chunk) for chunk in range(column.label_chunks)])[column.own_labels]
 
 
 def labels_at(folder: Path, column: ColumnInfo, codes: Array) -> Any:
