@@ -105,6 +105,45 @@ def test_real_traces_import_again(shared_data, tmp_path, ingest, case, questions
         same_answers(original, again, question)
 
 
+@pytest.mark.parametrize(
+    ("case", "question"),
+    [
+        (
+            "otf2/partdiff-mpi-openmp-gpl",
+            "count(*), sum(bytes) FROM messages GROUP BY kind, peer, tag, operation",
+        ),
+        ("otf2/ping-pong-papi", "sum(messages), sum(bytes) GROUP BY sender, receiver"),
+        ("chrome-trace/kineto-2ranks", "count(*), sum(bytes), max(time) FROM samples GROUP BY thread, category"),
+        ("nsight/saxpy-sqlite", "sum(bytes) GROUP BY device"),
+        ("darshan/dxt", "sum(bytes_read), sum(duration) FROM profiles GROUP BY module, file"),
+    ],
+)
+def test_a_traces_messages_samples_and_totals_import_again(shared_data, tmp_path, ingest, case, question):
+    if "darshan" in case:
+        pytest.importorskip("darshan")
+    original = ingest(shared_data / case, run="app")
+    hpcperf.export(original, tmp_path / "run.json")
+    same_answers(original, ingest(tmp_path / "run.json", run="app"), f"SELECT {question}, rank, path")
+
+
+def test_waits_are_the_same_after_a_round_trip(shared_data, tmp_path, ingest):
+    original = ingest(shared_data / "otf2/eztrace-late-sender", run="app")
+    hpcperf.export(original, tmp_path / "run.json")
+    before, after = (hpcperf.diagnose(store).rows() for store in (original, ingest(tmp_path / "run.json", run="app")))
+    assert before[0]["property"] == "late_sender"
+    assert (before[0]["finding"], before[0]["seconds"]) == (after[0]["finding"], after[0]["seconds"])
+
+
+def test_no_file_is_lost_silently(tmp_path, store):
+    source = store.path.parent / "0.json"
+    before = source.read_bytes()
+    with pytest.raises(HpcperfError, match="imported from"):
+        hpcperf.export(store, source)
+    assert source.read_bytes() == before
+    said = [" ".join(hpcperf.export(store, tmp_path / "run.folded").notes) for _ in range(2)]
+    assert ["was replaced" in notes for notes in said] == [False, True]
+
+
 def test_overlapping_regions_and_attributes_survive(tmp_path, ingest, write):
     text = "start (s),end (s),rank,region,phase,solver\n0,6,0,a,p,cg\n4,10,0,b,p,cg\n11,12,0,a,q,x=1&y\n"
     original = ingest(write("spans.csv", text))

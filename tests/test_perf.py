@@ -244,3 +244,47 @@ def test_samples_with_no_stamps_and_stray_lines(ingest, write):
     store = ingest(write("b", perf_sample(1, ["main"]) + f"Warning: damaged\n{frames}" + perf_sample(2, ["main"])))
     assert table(store, "SELECT count(*) GROUP BY path") == [("main", 2)]
     assert any("no sample or frame" in note for note in store.imported.notes)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["1000.250000      task-clock (msec)   #    1.000 CPUs utilized   (100.00%)", "2,400      cycles   (50.00%)"],
+        ["1000.250000 task-clock       #    1.000 CPUs utilized   [100.00%]", "2,400 cycles        [50.00%]"],
+        ["1,000,250,000      task-clock", "1,200      cycles [cpu_a]", "1,200      cycles [cpu_b]"],
+        [",1000.250000,,task-clock", ",2400,,cycles"],
+        [",1000.25,msec,task-clock,9,100.00,,", ",2400,,cpu_core/cycles/,9,100.00,,"],
+    ],
+)
+def test_other_versions_of_perf_stat(ingest, write, rows):
+    is_table = not rows[0].startswith(",")
+    lines = [f"     {second}.000102178{row:>{90 if is_table else 0}}" for second in (1, 2) for row in rows]
+    header = ["#           time             counts unit events"] if is_table else []
+    store = ingest(write("counts", "\n".join([*header, *lines, ""])))
+    assert table(store, 'SELECT sum("task-clock"), sum(cycles)') == [approx((2.0005, 4800))]
+
+
+@pytest.mark.parametrize("stamps", [[0.4], [1, 1.2], [1, 2, 2.01], [1, 2, 3, 3.5]])
+def test_a_short_last_interval_leaves_the_first_its_length(ingest, write, stamps):
+    lengths = [end - start for start, end in zip([0, *stamps], stamps, strict=False)]
+    lines = [
+        f"{t:16.9f},{100 * n:.2f},Joules,power/energy-pkg/,9,100.00,,\n" for t, n in zip(stamps, lengths, strict=True)
+    ]
+    answer = ingest(write("counts", "".join(lines))).ask("SELECT mean(power) AS watts, sum(energy) AS joules")
+    assert answer.rows() == [approx({"watts": 100, "joules": 100 * stamps[-1]})]
+    assert not any("Coverage" in note for note in answer.notes)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "dd 28597 26523.845230:  ffffffff81d1803e copy\n",
+        "dd 28597 26523.845230: \n\tffffffff81d1803e copy\n\n",
+        "26523.845230:       2000 cycles:  ffffffff81d1803e copy (/lib/c.so)\n",
+        "swapper 0 0.000000: PERF_RECORD_COMM: dd:1/1\ndd 7 3.845230:  2 cycles:  ffffffff81d1803e copy (c.so)\n",
+    ],
+)
+def test_other_fields_of_perf_script_are_recognised(ingest, write, text):
+    answer = ingest(write("samples", text)).ask("SELECT count(*) AS n GROUP BY region")
+    assert answer.rows() == [{"region": "copy", "n": 1}]
+    assert not any("idle" in note for note in answer.notes)

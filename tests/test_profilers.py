@@ -216,3 +216,43 @@ def test_a_reports_energy_beside_the_sites_meter(ingest, write):
     meter = write("power.csv", "time,node,power (W)\n2026-03-02 10:00,n02,5\n2026-03-02 10:01,n02,5\n")
     store = ingest(write("app.report", GEOPM_REPORT), meter)
     assert table(store, "SELECT sum(energy) WHERE run = 'app' GROUP BY region") == rows(("a: b", 200), ("(none)", 300))
+
+
+def test_a_region_answers_to_its_name_in_the_program(ingest, write):
+    names = ["int main(int, char **) C [{a.c} {3,1}-{9,1}]", "MPI_Send()  ", "f [{a.c} {1,0}]", "f [{b.c} {1,0}]"]
+    timers = "".join(f'"{name}" 1 0 {n}000000 {n}000000 0\n' for n, name in enumerate([*names, "operator<=>(a)"], 1))
+    store = ingest(write("profile.0.0.0", f"5 templated_functions_MULTI_TIME\n# Name\n{timers}0 aggregates\n"))
+    assert table(store, "how much time was spent in main") == rows((1,))
+    for name, seconds in (("main", 1), ("MPI_Send", 2), ("MPI_Send()  ", 2), ("operator<=>(a)", 5)):
+        assert table(store, f"SELECT sum(TIME) WHERE region = '{name}'") == rows((seconds,))
+    with pytest.raises(HpcperfError, match="no region 'f'"):
+        store.ask("SELECT sum(duration) WHERE region = 'f'")
+
+
+def test_two_profiles_of_one_thread_are_not_added(ingest, write):
+    paths = write("profile.0.0.0", tau_profile(FLAT)), write("dump.0.0.0", tau_profile(FLAT[:2]))
+    with pytest.raises(HpcperfError, match="both profiles of rank 0"):
+        ingest(*paths)
+
+
+def test_nvtx_ranges_with_their_domains(ingest, write):
+    header = "Start (ns),End (ns),DurNonChild (ns),Name,PID,TID,Lvl,RangeStack\n"
+    ranges = "0,9,0,:main,5,5,0,:1\n1,6,0,:step 3,5,5,1,:1:2\n2,4,0,MPI:MPI_Send,5,5,2,:1:2:3\n"
+    store = ingest(write("ranges.csv", header + ranges))
+    found = table(store, "SELECT sum(duration) * 1e9 WHERE iteration = 3 GROUP BY activity")
+    assert found == rows(("communication", 2), ("compute", 3))
+    assert table(store, "SELECT sum(calls) WHERE region = 'main'") == [(1,)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "##### geopm 0.4.0 #####\nHost: a\nRegion unmarked-region (7):\n\truntime (sec): 5\n\tenergy (joules): 500\n"
+        "Application Totals:\n\truntime (sec): 5\n\tenergy (joules): 500\n\tgeopmctl network BW (B/sec): 0\n",
+        "GEOPM Version: 3.1.0\nHosts:\n  a:\n    Application Totals:\n      runtime (s): 5\n"
+        "      package-energy (J): 450\n      dram-energy (J): 50\n      geopmctl network BW (B/s): 0\n",
+    ],
+)
+def test_geopm_reports_of_early_versions_or_with_no_regions(ingest, write, text):
+    found = table(ingest(write("app.report", text)), "SELECT sum(duration), sum(energy) GROUP BY region")
+    assert found == rows(("unmarked-region", 5, 500))

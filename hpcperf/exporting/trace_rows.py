@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from msgspec import structs
 
-from hpcperf.model.shapes import Shape, is_missing
+from hpcperf.model.shapes import is_missing
 from hpcperf.readers.exported_rows import ROWS, Context, Layout, Place, Row
 from hpcperf.store.runs import Run, RunTable
 from hpcperf.store.tables import ChunkReader
@@ -17,9 +17,7 @@ _SHAPES: tuple[Literal["messages", "samples", "profiles"], ...] = ("messages", "
 
 def is_carried(entry: RunTable) -> bool:
     """Another tool's rows have contexts, and perhaps a clock, that are not the trace's."""
-    shape: Shape = entry.table.shape
-    is_own = "states" in entry.part.tables and "context" in entry.table.columns
-    return is_own and entry.part.is_timed(shape) == (shape != "profiles")
+    return "states" in entry.part.tables and "context" in entry.table.columns
 
 
 def has_rows(run: Run) -> bool:
@@ -36,13 +34,13 @@ def row_events(run: Run, stamp: Callable[[int], str], threads: dict[int, str]) -
         yield _event(unseen, Place(structs.replace(place, process="")))
     for shape in _SHAPES:
         for entry in filter(is_carried, run.tables(shape)):
-            layout = _layout(shape, entry)
+            layout, is_timed = _layout(shape, entry), entry.part.is_timed(shape)
             yield _event(unseen, layout)
             for time, row in _rows(entry, layout):
                 name = _json(row.values.get("kind", "message") if shape == "messages" else "sample")
-                where = threads.get(row.location, anywhere)
-                mark = unseen if shape == "profiles" else f'"ph":"i","s":"t","name":{name},"ts":{stamp(time)},{where}'
-                yield _event(mark, row)
+                mark = f'"ph":"i","s":"t","name":{name},{threads.get(row.location, anywhere)}'
+                mark = unseen if shape == "profiles" else mark
+                yield _event(f'{mark},"ts":{stamp(time)}' if is_timed else mark, row)
 
 
 def _json(value: Any) -> str:

@@ -3,6 +3,7 @@
 Metadata events declare the contexts, locations and tables; each row is then an event whose `args` are its columns.
 """
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
@@ -52,7 +53,8 @@ class Row(Struct, tag="row"):
 
 class _Event(Struct):
     args: Context | Place | Layout | Row
-    ts: Decimal = Decimal(0)
+    #: Totals that have no timeline have none.
+    ts: Decimal | None = None
 
 
 def add_rows(part: Part, header: dict[str, Any]) -> None:
@@ -77,9 +79,47 @@ def _batches(part: Part) -> Iterator[list[_Event]]:
             yield [decoder.decode(batch.data[start:stop].tobytes()) for start, stop in spans]
 
 
-class _Tables:
+class _States:
+    """A message is matched to its call by their context, and the trace's were made anew from its events."""
+
     def __init__(self, part: Part) -> None:
         self._part = part
+        tracks = part.tables["states"].tracks() if "states" in part.tables else []
+        self._tracks = {_identity(part.locations[track]): track for track in tracks}
+        self._paths: list[tuple[str, ...]] = [()]
+        self._location, self._times, self._contexts = -1, list[int](), list[int]()
+
+    def holding(self, location: int, time: int, declared: int) -> int:
+        """The context of the state at that time which has the declared one's regions; or else the declared one."""
+        if location != self._location:
+            self._load(location)
+        for state in reversed(range(max(bisect_left(self._times, time) - 1, 0), bisect_right(self._times, time))):
+            if self._path(self._contexts[state]) == self._path(declared):
+                return self._contexts[state]
+        return declared
+
+    def _load(self, location: int) -> None:
+        self._location, self._times, self._contexts = location, [], []
+        if (track := self._tracks.get(_identity(self._part.locations[location]))) is not None:
+            for states in self._part.tables["states"].read(track):
+                self._times += states["time"].tolist()
+                self._contexts += states["context"].tolist()
+
+    def _path(self, context: int) -> tuple[str, ...]:
+        tree = self._part.tree
+        while len(self._paths) <= context:
+            outer, frame = self._paths[tree.parents[len(self._paths)]], tree.frames[len(self._paths)]
+            self._paths.append((*outer, frame.value) if frame.region else outer)
+        return self._paths[context]
+
+
+def _identity(place: Location) -> tuple[int | None, str, str, str]:
+    return place.rank, place.kind, place.device, place.thread
+
+
+class _Tables:
+    def __init__(self, part: Part) -> None:
+        self._part, self._states = part, _States(part)
         self._contexts, self._locations, self._layouts = [ROOT], list[int](), list[Layout]()
 
     def add(self, events: list[_Event]) -> None:
@@ -87,7 +127,8 @@ class _Tables:
         rows: dict[int, list[tuple[int, Row]]] = defaultdict(list)
         for event in events:
             if isinstance(found := event.args, Row):
-                rows[len(self._layouts) - 1].append((int(event.ts * 1000), found))
+                time = -part.origin if event.ts is None else int(event.ts * 1000)
+                rows[len(self._layouts) - 1].append((time, found))
             elif isinstance(found, Context):
                 frame = found.frame
                 if frame.region:
@@ -102,10 +143,11 @@ class _Tables:
 
     def _add_rows(self, layout: Layout, times: tuple[int, ...], rows: tuple[Row, ...]) -> None:
         part, shape = self._part, layout.shape
-        columns: Columns = {
-            "time": np.array(times, np.int64),
-            "context": np.array([self._contexts[row.context] for row in rows], np.int32),
-        }
+        locations = [self._locations[row.location] for row in rows]
+        contexts = [self._contexts[row.context] for row in rows]
+        if shape == "messages":
+            contexts = list(map(self._states.holding, locations, times, contexts))
+        columns: Columns = {"time": np.array(times, np.int64), "context": np.array(contexts, np.int32)}
         for name, kind in layout.types.items():
             if kind == "text":
                 texts = [str(row.values[name]) if name in row.values else None for row in rows]
@@ -115,4 +157,4 @@ class _Tables:
                 columns[part.key_column(name)] = np.array([row.values.get(name, absent) for row in rows], kind)
             if name in layout.metrics:
                 part.metrics[shape, name] = layout.metrics[name]
-        part.add(shape, np.array([self._locations[row.location] for row in rows], np.int32), columns)
+        part.add(shape, np.array(locations, np.int32), columns)
