@@ -328,6 +328,16 @@ def test_a_burst_but_not_a_habit(write, ingest):
     assert found["lines"][0].endswith("CPU0: clock throttled (25 such lines)")
 
 
+def test_what_comes_every_night_is_no_burst(write, ingest):
+    lines = [(at, "tick") for at in range(0, 2 * 86_400, 600)]
+    lines += [(at, "rotated the logs") for at in (7200, 93_601)] * 30 + [
+        (at, "ECC error") for at in (9000, 99_000)
+    ] * 30
+    text = "".join(f"{1772409600 + at} {message}\n" for at, message in sorted(lines))
+    found = mine.anomalies(ingest(write("log", text), pattern=r"(?P<time>\d+) (?P<message>.*)"))
+    assert [row["features"] for row in found.rows()] == [["ECC error"]] * 2
+
+
 def test_the_commands(mined, write, tmp_path):
     def run(*arguments):
         return CliRunner().invoke(main, list(map(str, arguments)))

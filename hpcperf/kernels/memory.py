@@ -40,7 +40,7 @@ def _word_at(typing: Any, data: Any, at: Any) -> Any:
 
 def _find_byte(typing: Any, data: Any, start: Any, length: Any, byte: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        origin, length, byte = _address(context, builder, data, *values[:2]), *values[2:]
+        origin, length, byte = _address(context, builder, data, *values[:2]), values[2], values[3]
         kind = ir.FunctionType(origin.type, [origin.type, byte.type, length.type])
         found = builder.call(_llvm.get_or_insert_function(builder.module, kind, "memchr"), [origin, byte, length])
         distance = builder.sub(builder.ptrtoint(found, length.type), builder.ptrtoint(origin, length.type))

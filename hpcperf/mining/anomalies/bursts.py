@@ -16,7 +16,7 @@ from hpcperf.query.log_tables import LogTable
 from hpcperf.query.scope import Scope
 
 _USUAL_STEP, _FEWEST_STEPS, _MOST_STEPS = 60 * SECOND, 60, 1 << 31
-_FEWEST_LINES = 10
+_DAY, _FEWEST_LINES = 86_400 * SECOND, 10
 #: Outside its burst, a rare template has at most this share of the log's lines, or is in at most that of its steps.
 _RARE_LINES, _RARE_STEPS = 0.01, 0.1
 #: A template that has come in a bunch of at least a quarter the size on this many other occasions has a habit.
@@ -63,6 +63,18 @@ def _scored(episodes: pd.DataFrame, steps: int, lines: int, tests: int) -> pd.Da
     return found.assign(score=score, others=others)[is_burst].sort_values("score", ascending=False, kind="stable")
 
 
+def _unscheduled(found: pd.DataFrame, step: int, steps: int) -> pd.DataFrame:
+    """Without what comes at the same time on every day. A short log has too few days for that to be a habit."""
+    days = max(steps * step // _DAY, 2)
+    if days > _HABIT or 10 * step > _DAY:
+        return found
+    episodes = found[["template", "first", "lines"]].reset_index(names="episode")
+    pairs = episodes.merge(episodes, on="template", suffixes=("", "_other"))
+    apart = ((pairs["first"] - pairs["first_other"]) * step + step) % _DAY
+    is_alike = (apart <= 2 * step) & (4 * pairs["lines_other"] >= pairs["lines"])
+    return found[is_alike.groupby(pairs["episode"]).sum().reindex(found.index) < days]
+
+
 def _extents(windows: Array, lines: ChunkLines) -> pd.DataFrame:
     """For each burst, given as its template, start and end: the count and times of its lines on each node."""
     templates, times, nodes = lines.coded("template").codes, lines.values("time"), lines.coded("node")
@@ -87,7 +99,8 @@ def bursts(scope: Scope, step: int | None) -> tuple[list[Finding], str]:
         raise HpcperfError(f"--step {format_duration(step)} cuts the logs into too many steps. Give a longer one.")
     cells = pd.concat(table.map({"template"}, partial(_counts, start, step))).groupby(level=0).sum()
     texts, total = logs.templates.texts, int(cells.sum())
-    found = _scored(_episodes(cells, steps), steps, total, len(texts) * steps).head(MOST_FINDINGS + 1)
+    found = _scored(_episodes(cells, steps), steps, total, len(texts) * steps)
+    found = _unscheduled(found, step, steps).head(MOST_FINDINGS + 1)
     examined = f"{total:,} log lines of {len(texts):,} templates, in steps of {format_duration(step)}"
     if found.empty:
         return [], examined

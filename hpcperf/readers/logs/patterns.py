@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import regex  # type: ignore[import-untyped]
+import regex
 
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.shapes import Array
