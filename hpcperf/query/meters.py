@@ -154,7 +154,7 @@ def _grouped(meters: Iterable[Series], key: Callable[[Series], Key]) -> dict[Key
 
 
 def _named(series: Series, pattern: str) -> bool:
-    sources = [Path(source.name) for track in series.tracks for source in track.part.sources]
+    sources = [Path(origin.source.name) for track in series.tracks for origin in track.origins]
     names = [series.metric.name, *series.metric.aliases, *series.labels.values(), level_of(series)]
     names += [name for source in sources for name in (str(source), source.name, source.stem)]
     wanted = pattern.casefold()
