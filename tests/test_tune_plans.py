@@ -38,6 +38,8 @@ def test_the_plan_saves_what_it_predicts_within_its_limit(world, tmp_path, has_p
     after = nodes.run(plan=tmp_path / "plan.json")
     assert abs(100 * (1 - after.joules / runs[3.0].joules) - plan) <= 2
     assert after.seconds <= (1 + limit) * runs[3.0].seconds
+    ends = result.details["strategies"].rows()[0]
+    assert ends["predicted_saving_low"] <= 100 * (1 - after.joules / runs[3.0].joules) <= ends["predicted_saving_high"]
     assert plan > max(single, governor)
     assert read_plan(tmp_path / "plan.json").phases == {row["phase"]: row["frequency"] for row in result.rows()}
     assert result.notes[0].startswith("Predicted, not measured")
@@ -128,6 +130,18 @@ def test_the_sequence_model_wins_where_time_matters_and_its_estimates_stay_apart
     assert both.rows()[0]["energy"] == pytest.approx(before[0]["sum(energy)"] + nodes["estimated_energy"]["f"])
     assert "Estimated by a model, and not measured: the power of f." in both.notes
     hv.render(result.plot())
+
+
+def test_a_front_says_which_energies_are_estimates(ingest, write):
+    rows = nodes_with_lagging_power(np.random.default_rng(1)).query("node < 'd'")
+    start, end = (f"{rows['time'].iloc[row]:%Y-%m-%dT%H:%M:%S}" for row in (10, 50))
+    jobs = "".join(f"{job}|{start}|{end}|{node}|COMPLETED|{job}G\n" for job, node in enumerate("abc", 1))
+    store = ingest(rows.drop(columns="power"), rows.query("node < 'c'").drop(columns="load"), column=MEANINGS)
+    store = hpcperf.ingest(store, write("sacct.txt", f"JobID|Start|End|NodeList|State|ReqCPUFreq\n{jobs}"))
+    tune.estimate(store, model="linear", apply=True)
+    assert len(tune.front(store, over="ReqCPUFreq", all=True)) == 2
+    mixed = tune.front(store, over="ReqCPUFreq", all=True, meter="power,estimated_power")
+    assert len(mixed) == 3 and "Estimated by a model, and not measured: the power of c." in mixed.notes
 
 
 def test_the_linear_model_is_scored_on_other_nodes(ingest, monkeypatch):

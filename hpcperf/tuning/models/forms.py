@@ -129,7 +129,7 @@ class Physical(Model):
             lengths = np.maximum(np.linalg.norm(relative, axis=0), 1e-300)
             weights = nnls(relative / lengths, np.ones(len(values)), maxiter=50 * len(lengths))[0] / lengths
             if kinds.size:
-                factors = np.linalg.lstsq(kinds, values - np.log(design @ weights))[0]
+                factors = np.linalg.lstsq(kinds, values - _logarithm(design @ weights))[0]
         return _PhysicalFit(self, weights, factors, points, values)
 
 
@@ -145,8 +145,12 @@ class _PhysicalFit(Fit):
         return Estimate(self.mean(points), POWER_LAW.fit(self.measured, self.values).predict(points).spread)
 
     def mean(self, points: Points) -> Array:
-        amounts = np.maximum(self.model.design(points) @ self.weights, 1e-300)
-        return np.asarray(np.log(amounts) + points.indicators @ self.factors)
+        return np.asarray(_logarithm(self.model.design(points) @ self.weights) + points.indicators @ self.factors)
+
+
+def _logarithm(amounts: Array) -> Array:
+    """A form whose only term starts at a knee is 0 below it."""
+    return np.log(np.maximum(amounts, 1e-30))
 
 
 #: Amdahl's law over cores has the form that a frequency-sensitive and an insensitive part have over a clock.

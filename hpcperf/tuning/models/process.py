@@ -82,7 +82,8 @@ class _ProcessFit(Fit):
 
     def mean(self, points: Points) -> Array:
         batches = np.array_split(_inputs(points, self.model.is_logarithmic), len(points.even) // _BATCH + 1)
-        return self.base.mean(points) + self.model.scale * np.hstack([self.process.predict(one) for one in batches])
+        rest = np.hstack([self.process.predict(batch) for batch in batches])
+        return np.asarray(self.base.mean(points) + self.model.scale * rest)
 
 
 def _inputs(points: Points, is_logarithmic: bool) -> Array:

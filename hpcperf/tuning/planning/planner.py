@@ -103,7 +103,7 @@ class Planner:
         return np.asarray(self._forecast.settled(np.minimum(wanted, len(frequencies) - 1)[None])[0])
 
     def _strategy(self, name: str, plan: Array) -> dict[str, object]:
-        seconds, joules = self._in_every_draw(plan)
+        seconds, joules = np.array(self._in_every_draw(plan)) * self._response.chance
         row: dict[str, object] = {"strategy": name}
         changes = {"saving": 100 * (1 - joules / self._before[1]), "slowdown": 100 * (seconds / self._before[0] - 1)}
         for what, draws in changes.items():
@@ -184,7 +184,7 @@ class Planner:
         traced = self._response.frequencies[self._response.traced] / 1e9
         notes = [
             f"Predicted, not measured: against run {self._program.run} at {traced:g} GHz, the plan {told(plan)}, "
-            f"within a limit of {100 * limit:g} %. The intervals are of 90 %.",
+            f"within a limit of {100 * limit:g} %. The intervals are of 90 %, for one run.",
             f"Predicted: the best single frequency, {single['frequency'] / 1e9:g} GHz, {told(single)}.",
             f"Predicted: a governor that follows utilisation {told(governor)}. It takes MPI's polling for work.",
             f"Each rank switches {plan['switches']:,} times, at {1e6 * self._switch_time:g} µs a switch.",

@@ -124,7 +124,7 @@ class _Totals:
         outputs = (Output(Call(function, (Name(measure),)), "value"),)
         query = Query(outputs, where=self._in_run, group_by=tuple(map(Name, keys)))
         result = answer(self._catalog, query, self._meter, "auto")
-        self.notes += [note for note in result.notes if note.startswith("Meter")]
+        self.notes += [note for note in result.notes if note.startswith(("Meter", "Estimated"))]
         return result.to_pandas().astype({"value": float})
 
     def _by_phase(self, measure: str) -> Array | None:

@@ -16,6 +16,8 @@ DRAWS = 400
 #: What is assumed where nothing measures it: one timing's or power's relative error, the error of a phase's place
 #: between compute and memory, and that of the part of its power which follows the clock.
 _NOISE, _MIX_ERROR, _DYNAMIC_ERROR = 0.01, 0.06, 0.08
+#: How much a whole run's time and energy are assumed to vary, unless repeats show more.
+_RUN_NOISE = 0.003
 #: A phase may draw this much more above idle than its patterns do. The rest is of parts that the profile lacks.
 _MOST_DYNAMIC = 1.3
 
@@ -35,6 +37,8 @@ class Response:
     #: By phase, the share of its computing that waits for memory; NaN where that is not how it was found.
     memory_share: Array
     notes: list[str]
+    #: By draw, how the next run's time and its energy differ from the traced run's by chance, as factors.
+    chance: Array
 
 
 class _Curves(NamedTuple):
@@ -61,6 +65,11 @@ def _noise(values: pd.Series) -> float:
 
 def _errors(shape: tuple[int, ...], size: float, random: np.random.Generator) -> Array:
     return np.concatenate([np.zeros((1, *shape)), random.normal(0, size, (DRAWS - 1, *shape))])
+
+
+def _chance(spreads: Array, random: np.random.Generator) -> Array:
+    """Both runs have their errors, and one that takes longer uses more energy."""
+    return np.asarray(np.exp(_errors((1,), np.sqrt(2), random) * np.fmax(spreads, _RUN_NOISE)).T)
 
 
 def _measured(profile: NodeProfile) -> tuple[pd.DataFrame, Array]:
@@ -131,7 +140,8 @@ def from_profile(
             idle + static[:, None] + scale[:, None] * dynamic + shift[..., None] * (dynamic - dynamic[..., [traced]])
         )
 
-    return Response(frequencies, traced, stretch, calibrated(busy), calibrated(wait), shares, notes)
+    chance = _chance(np.zeros(2), random)
+    return Response(frequencies, traced, stretch, calibrated(busy), calibrated(wait), shares, notes, chance)
 
 
 def _traced_place(frequencies: Array, traced_at: float | None) -> tuple[int, list[str]]:
@@ -231,7 +241,11 @@ def from_runs(traced: Program, runs: list[tuple[float, Program]], random: np.ran
     )
     notes = [f"Each phase's time and power are from {len(runs)} runs at {len(frequencies)} frequencies."]
     unknown = np.full(len(traced.phases), np.nan)
-    return Response(frequencies, place, times / times[..., [place]], watts, watts, unknown, notes)
+    totals = pd.DataFrame(
+        [(run.elapsed, np.asarray(run.energy).sum()) for _, run in runs], [frequency for frequency, _ in runs]
+    )
+    chance = _chance(np.sqrt(np.log(totals).groupby(level=0).var().mean().to_numpy()), random)
+    return Response(frequencies, place, times / times[..., [place]], watts, watts, unknown, notes, chance)
 
 
 def _time_and_power(run: Program, phase: str) -> tuple[float, float]:

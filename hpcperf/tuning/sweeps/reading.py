@@ -229,7 +229,8 @@ def _has_failed(sheet: Sheet, column: int) -> Array:
     for name, failure in _FAILURES.items():
         if re.search(f"{name}$", words_of(sheet.headers[column])):
             cells = pd.Series(sheet.texts(column))
-            return cells.isin([one for one in cells.dropna().unique() if re.search(failure, words_of(one))]).to_numpy()
+            failures = [value for value in cells.dropna().unique() if re.search(failure, words_of(value))]
+            return np.asarray(cells.isin(failures))
     return np.zeros(len(sheet), bool)
 
 

@@ -57,7 +57,7 @@ def _titled(result: Result) -> pd.DataFrame:
 
 def _listed(catalog: Catalog, shape: str, meter: str | None, notes: list[str]) -> pd.DataFrame:
     result = answer(catalog, Query((Output(Name("*")),), shape), meter)
-    notes += [note for note in result.notes if re.search("energy|meter", note.split(" (")[0], re.IGNORECASE)]
+    notes += [note for note in result.notes if re.search("energy|meter|estimated", note.split(" (")[0], re.IGNORECASE)]
     frame, records = _titled(result), _records(catalog, shape)
     paths = [Path(name) for name in records.sources()]
     keys = ["job", "step"] if shape == "steps" else ["job"]
