@@ -314,6 +314,22 @@ def test_receives_with_no_record_are_not_checked_and_the_imbalance_is_still_foun
     assert any("240 of 240 messages" in note for note in result.notes) and not len(result.details["critical_path"])
 
 
+def test_a_rank_that_passes_on_a_wait_with_no_record_is_not_blamed(stored):
+    def step(program):
+        program.all_work(10, "stencil", {2: 30})
+        for rank in program.ranks:
+            program.post(rank)
+            program.send(rank, (rank + 1) % 4)
+        for rank in program.ranks:
+            program.receive(rank, (rank - 1) % 4, is_recorded=False, transfer=rank == 3)
+        program.collective("Allreduce")
+
+    program = programs.repeated(4, step)
+    (row,) = hpcperf.diagnose(stored(program)).rows()
+    assert (row["property"], row["region"], row["culprits"]) == ("wait_at_nxn", "stencil", [2])
+    assert row["seconds"] == pytest.approx(program.waited("wait_at_nxn"))
+
+
 def test_a_busy_master_is_the_bottleneck(stored):
     program = programs.master_worker(dispatch=10)
     result = hpcperf.diagnose(stored(program))

@@ -2,6 +2,7 @@
 
 import random
 
+import _otf2
 import dask.config
 import otf2
 import pandas as pd
@@ -203,6 +204,17 @@ def test_long_names_and_undefined_requests_are_no_damage(tmp_path, ingest):
         archive.on(archive.mains[0]).mpi_isend_complete(1, 2**64 - 1)
         archive.write(archive.mains[0], [Event(False, name, SECOND)])
     assert table(ingest(tmp_path / "a"), "SELECT sum(duration) GROUP BY region") == {name: 1}
+
+
+def test_only_eztrace_may_lose_the_definition_of_a_region(tmp_path, ingest):
+    for name in ("EZTrace finalize", "f"):
+        with otf2_archive(tmp_path / name) as archive:
+            archive.write(archive.mains[0], [Event(True, name, 0), Event(False, name, SECOND)])
+            _otf2.EvtWriter_Enter(archive.on(archive.mains[0]).handle, None, SECOND, 77)
+            _otf2.EvtWriter_Leave(archive.on(archive.mains[0]).handle, None, 3 * SECOND, 77)
+    assert table(ingest(tmp_path / "EZTrace finalize"), "SELECT sum(duration) GROUP BY region")["region 77"] == 2
+    with pytest.raises(hpcperf.HpcperfError, match="Region 77, which is not defined"):
+        ingest(tmp_path / "f")
 
 
 def test_a_location_without_events(tmp_path, ingest):

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from hpcperf.analysis.matching_records import SEND
 from hpcperf.diagnosis.language.tables import Sums
 from hpcperf.diagnosis.language.vocabulary import CAUSE, STARTUP_WAIT, WAIT_STATES
-from hpcperf.diagnosis.replay.causes import trace_causes
+from hpcperf.diagnosis.replay.causes import Suspect, trace_causes
 from hpcperf.diagnosis.replay.replay import Replay
 from hpcperf.diagnosis.roles import path_roles
 from hpcperf.diagnosis.summary import coded, keys_of, master_of, wait_measures
@@ -34,10 +35,31 @@ class Cause:
     window: tuple[float, float]
 
 
+def _suspect(replay: Replay, summary: Sums) -> Suspect | None:
+    is_hidden = decode(summary.columns["unchecked"]) > 0
+    if replay.waiting.matched < replay.channels.total(SEND) / 2:
+        is_hidden |= decode(summary.columns["transfer"]) > 0
+    if not is_hidden.any():
+        return None
+    rows = pd.DataFrame({name: decode(summary.columns[name]) for name in ("rank", "region", "phase", "path", "useful")})
+    work = rows.groupby(["region", "rank"])["useful"].sum().unstack(fill_value=0)
+    excess = work.sub(work.quantile(0.5, axis=1, interpolation="lower"), axis=0).stack()
+    region, rank = excess.idxmax()
+    largest = rows.loc[rows.loc[(rows["region"] == region) & (rows["rank"] == rank), "useful"].nlargest(1).index]
+    if largest.empty:
+        return None
+    values = replay.run.context_values
+    is_there = (values("path") == largest["path"].item()) & (values("phase") == largest["phase"].item())
+    return Suspect(
+        int(np.searchsorted(replay.layout.ranks, rank)), int(np.argmax(is_there)), excess.max() * SECOND,
+        np.isin(values("region"), rows["region"][is_hidden].unique()),
+    )  # fmt: skip
+
+
 class Blame:
     def __init__(self, replay: Replay, summary: Sums) -> None:
         self._replay, self._summary = replay, summary
-        found = trace_causes(replay)
+        found = trace_causes(replay, _suspect(replay, summary))
         is_culprit = found.delays["cost"] >= _OF_WORST * found.delays.groupby("cause")["cost"].transform("max")
         self._delays, self._symptoms = found.delays[is_culprit], found.symptoms
         cells, master = found.symptoms, master_of(replay)

@@ -36,13 +36,27 @@ class Causes:
     symptoms: Columns
 
 
-def trace_causes(replay: Replay) -> Causes:
+@dataclass
+class Suspect:
+    """The largest excess of work in a run, which is taken to be behind delays in calls whose waits cannot be seen."""
+
+    rank: int
+    context: int
+    #: Nanoseconds.
+    excess: float
+    #: By context: whether it is such a call.
+    is_hidden: Array
+
+
+def trace_causes(replay: Replay, suspect: Suspect | None) -> Causes:
     kept, start = np.array(replay.waiting.kept, np.int64), int(replay.first.min())
-    trace = partial(_trace, replay.run, replay.layout, replay.clocks, replay.exchange, kept, start)
+    trace = partial(_trace, replay.run, replay.layout, replay.clocks, replay.exchange, kept, start, suspect)
     return run_all("causes", [trace])[0]
 
 
-def _trace(run: Run, layout: Layout, clocks: Clocks, exchange: Exchange, counts: Array, start: int) -> Causes:
+def _trace(
+    run: Run, layout: Layout, clocks: Clocks, exchange: Exchange, counts: Array, start: int, suspect: Suspect | None
+) -> Causes:
     waits, places = exchange.rows(WAIT), (layout.bases, counts.copy(), np.cumsum(counts) - counts)
     by_rank = [waits[base:][:count] for base, count in zip(layout.bases, counts, strict=True)]
     cell, cells = _number_cells(by_rank, len(run.tree))
@@ -50,6 +64,9 @@ def _trace(run: Run, layout: Layout, clocks: Clocks, exchange: Exchange, counts:
     cells["cost"], direct, cells["delay"] = kernel.sum_cells(waits, places, cell, roots, len(cells))
     intervals = kernel.sample_delays(waits, places, cell, roots[3], _steps(cells["cost"].to_numpy(), direct), start)
     cells["late_in"] = _late_contexts(run, cells, time_by_context(run, layout, clocks, intervals))
+    if suspect:
+        is_passed_on = suspect.is_hidden[cells["late_in"].to_numpy()] & (cells["delay"] <= 2 * suspect.excess)
+        cells.loc[is_passed_on, ["rank", "late_in"]] = suspect.rank, suspect.context
     cause_of_cell, delays = _group(run, cells)
     symptoms = []
     for rank, own in enumerate(by_rank):

@@ -146,9 +146,17 @@ class _LocationReader:
             return 0
         if region not in self._known:
             ref = region if region >= 0 else self._defined("CallingContext", -2 - region)["region"]
-            name, is_phase, activity = self._archive.region(self._defined("Region", ref))
-            self._known[region] = self._frames.add(self._part.region(name, phase=is_phase, activity=activity))
+            self._known[region] = self._frames.add(self._region(ref))
         return self._known[region]
+
+    def _region(self, ref: int) -> Frame:
+        archive = self._archive
+        names = (archive.text(entry["name"]) for entry in archive.defined["Region"].values())
+        if ref not in archive.defined["Region"] and "EZTrace finalize" in names:
+            self._part.note("assumed", "Regions whose definitions EZTrace lost were named by their numbers", 1)
+            return self._part.region(f"region {ref}")
+        name, is_phase, activity = archive.region(self._defined("Region", ref))
+        return self._part.region(name, phase=is_phase, activity=activity)
 
     def _calling_context(self, ref: int) -> int:
         defined = self._archive.defined["CallingContext"]
