@@ -107,7 +107,7 @@ class Collector:
         is_async, is_timeless = phases.among(*_ASYNC_PHASES), phases.among(*_TIMELESS_PHASES)
         unknown = ~(is_async | is_timeless | phases.among(*"XBECM")) & (batch.stops[scan.TS] > 0)
         self.part.note("dropped", "Async events belong to no thread's stack and were left out", is_async.sum())
-        self.part.note("skipped", "Flow, instant and object events were not stored", np.sum(is_timeless & ~is_row))
+        self.part.note("skipped", "Flow, instant and object events were not stored", is_timeless[~is_row].sum())
         if unknown.any():
             place = f"first at {batch.place(int(unknown.argmax()))} of {self.part.source.name}"
             self.part.note("dropped", 'Events whose "ph" is missing or not read were left out', unknown.sum(), place)
