@@ -10,6 +10,8 @@ import pytest
 from oracles import COUNTER, SECOND, START, Event, events, notes, table, value
 from trace_writers import otf2_archive
 
+from hpcperf import HpcperfError
+
 STREAM = otf2.LocationType.ACCELERATOR_STREAM
 PAIRS = "SELECT sum(bytes) GROUP BY sender, receiver"
 
@@ -213,7 +215,7 @@ def test_only_eztrace_may_lose_the_definition_of_a_region(tmp_path, ingest):
             _otf2.EvtWriter_Enter(archive.on(archive.mains[0]).handle, None, SECOND, 77)
             _otf2.EvtWriter_Leave(archive.on(archive.mains[0]).handle, None, 3 * SECOND, 77)
     assert table(ingest(tmp_path / "EZTrace finalize"), "SELECT sum(duration) GROUP BY region")["region 77"] == 2
-    with pytest.raises(hpcperf.HpcperfError, match="Region 77, which is not defined"):
+    with pytest.raises(HpcperfError, match="Region 77, which is not defined"):
         ingest(tmp_path / "f")
 
 
