@@ -84,16 +84,6 @@ def parse_hexadecimal(data: Array, starts: Array, stops: Array) -> Array:
 
 
 @in_place
-def equals(data: Array, start: int, stop: int, other: int, other_stop: int) -> bool:
-    if stop - start != other_stop - other:
-        return False
-    at = 0
-    while at < stop - start and data[start + at] == data[other + at]:
-        at += 1
-    return at == stop - start
-
-
-@in_place
 def _code_fields(words: Array, starts: Array, stops: Array, slots: Array, codes: Array, first: Array) -> int:
     """`words[i]` is the eight bytes from byte i on. Gives the number of codes, or -1 if `slots` has too little room."""
     count, mask = 0, len(slots) - 1

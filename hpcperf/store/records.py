@@ -1,7 +1,6 @@
 """Jobs and steps: the rows of all imports as one table, with each record once."""
 
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -91,7 +90,6 @@ class Records:
     def _stack_texts(self, name: str) -> tuple[Array, Any]:
         codes: list[Array] = []
         labels, count = [_NONE], 1
-        firsts: dict[Path, tuple[int, int]] = {}  # small files are packed together, and share their labels
         for table in self._tables:
             if name not in table.columns:
                 codes.append(np.zeros(table.rows, np.int32))
@@ -100,14 +98,10 @@ class Records:
             if not info.is_text:  # numbers in one dump and words in another
                 own, distinct = pd.factorize(pd.Series(own).mask(own == MISSING).convert_dtypes())
                 labels.append(pa.array([*map(str, distinct), NONE], pa.large_string()))
-                first, size = count, len(labels[-1])
-            elif (array := table.folder / info.array) in firsts:
-                first, size = firsts[array]
             else:
                 labels.append(read_labels(table.folder, info))
-                first, size = firsts[array] = count, len(labels[-1])
-            count = max(count, first + size)
-            codes.append((own % size + first).astype(np.int32))
+            codes.append((own % len(labels[-1]) + count).astype(np.int32))
+            count += len(labels[-1])
         # NONE comes first here, and so becomes code -1.
         merged, distinct = factorize_texts(pa.concat_arrays(labels))
         return merged[np.concatenate(codes)] - 1, pa.concat_arrays([distinct[1:], _NONE])
