@@ -1,4 +1,5 @@
 import itertools
+import os
 from pathlib import Path
 
 import pytest
@@ -39,3 +40,11 @@ def ingest(tmp_path):
 def demo_store(tmp_path_factory):
     """Shared, so tests must not change it."""
     return hpcperf.demo(tmp_path_factory.mktemp("demo"))[0]
+
+
+def pytest_sessionfinish(session):
+    """CI has everything that a test can ask for, so there a skip means that something went untested."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("HPCPERF_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("\nHPCPERF_NO_SKIPS is set, so the skipped tests count as failures.", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
