@@ -93,6 +93,24 @@ def scan_directly(data, rng):
     assert otf2_callbacks.end_of_records(buffer, rng.random() < 0.5, rng.random() < 0.5) >= 0
 
 
+def scan_perf(data, rng):
+    """The same for the scanner of `perf script`."""
+    import numpy as np
+
+    from hpcperf.readers.source import Source
+    from hpcperf.readers.tools.perf.script import Block
+
+    data = data.replace(b"\0", b" ") + b"\n"
+    block = Block(
+        Source("bytes"), 0, memoryview(data + rng.randbytes(8)), len(data), np.empty((3, len(data) + 1), np.int32)
+    )
+    lines = [data[start:stop] for start, stop in zip(block.edges, block.edges[1 : len(block.lines) + 1], strict=False)]
+    assert lines == [line + b"\n" for line in data.split(b"\n")[:-1]]
+    assert len(set(zip(block.lines.tolist(), lines, strict=True))) == len(block.kinds)
+    starts, stops = block.fields[:, 0], block.fields[:, 1]
+    assert np.all((starts >= 0) & (starts <= stops) & (stops <= len(data)))
+
+
 def import_file(form, path, ask, rng):
     import dask
 
@@ -115,6 +133,7 @@ def import_file(form, path, ask, rng):
 def make_targets(folder, ask):
     """By name: the files to mutate, and a function of a random generator that reads them."""
     import fuzz_seeds as seeds
+    import fuzz_tools
 
     import hpcperf
     from hpcperf.model.hostlists import count_hosts, expand_hosts
@@ -123,7 +142,7 @@ def make_targets(folder, ask):
     from hpcperf.query.parser import parse
     from hpcperf.readers.options import ColumnRule
 
-    files = seeds.write_seeds(folder)
+    files = seeds.write_seeds(folder) | fuzz_tools.write_seeds(folder)
     targets = {name: (parts, partial(import_file, form, path, ask)) for name, (form, path, parts) in files.items()}
 
     def add(name, data, read):
@@ -146,8 +165,8 @@ def make_targets(folder, ask):
     add("hosts", b"login,r[1-2]n[08-10,15]", of_text(hosts))
     add("column", seeds.COLUMN_RULE.encode(), of_text(ColumnRule.parse))
     add("site", seeds.SITE.encode(), lambda path, rng: read_site(path))
-    for name in ("trace-event array", "caliper"):
-        add(f"scanners on {name}", files[name][1].read_bytes(), lambda path, rng: scan_directly(path.read_bytes(), rng))
+    for name, scan in (("trace-event array", scan_directly), ("caliper", scan_directly), ("perf-script", scan_perf)):
+        add(f"scanners on {name}", files[name][1].read_bytes(), lambda path, rng, on=scan: on(path.read_bytes(), rng))
     return targets
 
 
@@ -176,20 +195,20 @@ def outcome(read, rng):
     return "".join(traceback.format_exception(hidden[0])) if hidden else found
 
 
-def fuzz(targets_in, work, rounds, seed, only, ask):
+def fuzz(work, rounds, seed, only, ask):
     import dask
     import numpy as np
 
-    from hpcperf.kernels.text import equals
+    from hpcperf.kernels.text import parse_hexadecimal
 
     dask.config.set(scheduler="sync")
     os.fsync = lambda descriptor: None  # waiting for the disk would take most of the time
-    checked = outcome(lambda rng: equals(np.frombuffer(b"a", np.uint8), 0, 2, 0, 2), None)
+    checked = outcome(lambda rng: parse_hexadecimal(np.frombuffer(b"a", np.uint8), *np.array([[0], [2]])), None)
     assert "index is out of bounds" in checked, "bounds checks are off"
     shutil.rmtree(work / "inputs", ignore_errors=True)
     (work / "inputs").mkdir()
     counts, failures = {}, {}
-    for name, (paths, read) in targets_in(work / "inputs", ask).items():
+    for name, (paths, read) in make_targets(work / "inputs", ask).items():
         if only and not any(map(name.startswith, only)):
             continue
         counts[name] = Counter()
@@ -217,7 +236,7 @@ def fuzz(targets_in, work, rounds, seed, only, ask):
     return {"counts": counts, "failures": list(failures.values())}
 
 
-def main(targets_in):
+def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("work", type=Path)
     parser.add_argument("--rounds", type=int, default=1000, help="inputs for each parser; more for compiled ones")
@@ -227,11 +246,12 @@ def main(targets_in):
     options = parser.parse_args()
     # numba's cache does not tell checked code from unchecked, so this has a cache of its own.
     os.environ |= {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(options.work.absolute() / "compiled")}
+    os.environ.setdefault("NUMBA_OPT", "0")  # the inputs are small, so optimising takes longer than it saves
     options.work.mkdir(parents=True, exist_ok=True)
-    report = fuzz(targets_in, **vars(options))
+    report = fuzz(**vars(options))
     print(json.dumps(report["counts"]))
     sys.exit("\n".join(report["failures"]) or None)
 
 
 if __name__ == "__main__":
-    main(make_targets)
+    main()

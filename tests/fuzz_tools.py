@@ -1,10 +1,8 @@
-"""tests/fuzz.py for the readers of profilers, with the same options. The binary formats' real files join if present."""
+"""A small, valid input for each profiler's reader, for the fuzzer. HPCToolkit's real files join if present."""
 
 import shutil
-from functools import partial
 from pathlib import Path
 
-import fuzz
 from tool_writers import perf_sample, tau_profile, write_cube, write_darshan, write_nsight
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -34,6 +32,7 @@ TEXTS = {
     "memory-samples": "variable,source,line,time,iter,latency,dataSource,node\n"
     "x,a.cc,7,cd9de,1,9,20,0\ny,??,0,cd9df,2,5,64,1\n",
     "nvtx": "Start (ns),End (ns),DurNonChild (ns),Name,PID,TID,RangeStack\n1,9,5,main,7,7,:1\n2,5,3,f,7,7,:1:2\n",
+    "nsight-gpu": "Start (ns),Duration (ns),CorrId,Device,Strm,Name\n1,9,5,A100 (0),7,k\n2,5,6,A100 (1),7,k\n",
     "hpctoolkit-xml": '<?xml version="1.0"?><HPCToolkitExperiment version="2.2">'
     '<Metric i="2" n="CPUTIME (sec):Sum (I)"/>'
     '<Procedure i="1" n="f"/><SecCallPathProfileData><PF i="2" n="1"><M n="2" v="9"/></PF></SecCallPathProfileData>'
@@ -41,25 +40,8 @@ TEXTS = {
 }
 
 
-def scan_directly(data, rng):
-    """The scanner on any bytes. Bounds checks let a negative index pass, so the spans are checked here."""
-    import numpy as np
-
-    from hpcperf.readers.source import Source
-    from hpcperf.readers.tools.perf.script import Block
-
-    data = data.replace(b"\0", b" ") + b"\n"
-    block = Block(
-        Source("bytes"), 0, memoryview(data + rng.randbytes(8)), len(data), np.empty((3, len(data) + 1), np.int32)
-    )
-    lines = [data[start:stop] for start, stop in zip(block.edges, block.edges[1 : len(block.lines) + 1], strict=False)]
-    assert lines == [line + b"\n" for line in data.split(b"\n")[:-1]]
-    assert len(set(zip(block.lines.tolist(), lines, strict=True))) == len(block.kinds)
-    starts, stops = block.fields[:, 0], block.fields[:, 1]
-    assert np.all((starts >= 0) & (starts <= stops) & (stops <= len(data)))
-
-
-def make_targets(folder, ask):
+def write_seeds(folder):
+    """By name: the format, the file to import, and the files to mutate."""
     files = {}
     for name, text in TEXTS.items():
         (path := folder / name.replace(" ", "-")).write_text(text)
@@ -79,12 +61,4 @@ def make_targets(folder, ask):
             Path(shutil.copyfile(path, database / path.name)) for path in SHARED_DATA.glob("hpctoolkit/ping*/*.db")
         ]
         files["hpctoolkit"] = database / "meta.db", parts
-    targets = {
-        name: (parts, partial(fuzz.import_file, name.split()[0], path, ask)) for name, (path, parts) in files.items()
-    }
-    script = files["perf-script"][0]
-    return targets | {"scanners on perf": ([script], lambda rng: scan_directly(script.read_bytes(), rng))}
-
-
-if __name__ == "__main__":
-    fuzz.main(make_targets)
+    return {name: (name.split()[0], path, parts) for name, (path, parts) in files.items()}

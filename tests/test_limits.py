@@ -23,7 +23,7 @@ from trace_writers import CaliFile, otf2_archive
 
 import hpcperf
 from hpcperf import HpcperfError
-from hpcperf.importer import inputs
+from hpcperf.importer import hashes
 from hpcperf.readers.formats import RECOGNISED
 from hpcperf.readers.source import HEAD_BYTES
 
@@ -47,7 +47,7 @@ OPENINGS = {
 
 
 def capped_import(path, options, question):
-    inputs._file_digest = lambda path, start: b""  # or a file of 16 GB would be hashed before it is read
+    hashes._file_digest = lambda path, start: b""  # or a file of 16 GB would be hashed before it is read
     cap(MEMORY, PROCESSOR_SECONDS)
     # An answer of the default 10,000,000 rows needs more memory than this by itself.
     with dask.config.set({"scheduler": "sync", "hpcperf.result-rows": 1_000_000}):

@@ -5,6 +5,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from samples import answers
 
 from hpcperf import HpcperfError
 
@@ -20,7 +21,8 @@ def recognises(head):
 def read(file):
     yield "series", pd.DataFrame({"time (s)": [0.0, 4.0], "node": "n1", "power (W)": 10.0})
     yield "intervals", pd.DataFrame({"start (s)": [1.0], "end (s)": [4.0], "rank": 0, "node": "n1", "region": "b"})
-    yield "profile", pd.DataFrame({"path": [("a", "b"), "a"], "rank": 0, "calls": [2, 1], "sent (kB)": [3.0, 0.5]})
+    totals = {"calls": [2, 1], "sent (kB)": [3.0, 0.5], "duration (ms)": [2500, 500]}
+    yield "profiles", pd.DataFrame({"path": [("a", "b"), "a"], "rank": 0} | totals)
     yield "intervals", pd.DataFrame({"start (s)": [0], "end (s)": [4], "rank": 0, "node": "n1", "region": "a"})
     if b"more" in file.read():
         yield "intervalls", pd.DataFrame({"x": [1]})
@@ -43,16 +45,12 @@ def install(tmp_path, monkeypatch):
     return install_package
 
 
-def table(store, question):
-    return [tuple(row.values()) for row in store.ask(question).rows()]
-
-
 def test_the_documented_example(install, ingest, write):
     project = tomllib.loads(PROJECT)["project"]
     install(project["name"], MODULE, project["entry-points"])
     for options in ({}, {"format": "TickTock"}):
         store = ingest(write("timers.log", LOG), **options)
-        assert table(store, "SELECT sum(duration) GROUP BY path") == [("main", 2.5), ("main/solve", 1.5)]
+        assert answers(store, "SELECT sum(duration) GROUP BY path") == [("main", 2.5), ("main/solve", 1.5)]
     with pytest.raises(HpcperfError, match=r"timers\.log: the reader ticktock.*version 2"):
         ingest(write("timers.log", LOG.replace("TICKTOCK 1", "TICKTOCK 2")))
 
@@ -60,11 +58,11 @@ def test_the_documented_example(install, ingest, write):
 def test_several_layouts_in_one_file(install, ingest, write):
     install("mixed_reader", MIXED, {"hpcperf.readers": {"mixed": "mixed_reader"}})
     store = ingest(write("file", "mixed"))
-    assert table(store, "SELECT sum(duration), sum(energy), sum(sent) GROUP BY path") == [
+    assert answers(store, "SELECT sum(duration), sum(energy), sum(sent) GROUP BY path") == [
         ("a", 1, 10, 500),
         ("a/b", 3, 30, 3000),
     ]
-    assert table(store, "SELECT sum(calls) FROM profiles") == [(3,)]
+    assert answers(store, "SELECT sum(calls), sum(duration) FROM profiles") == [(3, 3)]
     with pytest.raises(HpcperfError, match="Did you mean 'intervals'"):
         ingest(write("file", "mixed and more"))
 
@@ -73,6 +71,6 @@ def test_a_broken_reader_stops_no_other_import(install, ingest, write):
     install("broken_reader", "import absent_library", {"hpcperf.readers": {"broken": "broken_reader"}})
     path = write("power.csv", "time (s),power (W)\n0,5\n2,5\n")
     with pytest.warns(UserWarning, match="broken.*absent_library"):
-        assert table(ingest(path), "SELECT sum(energy)") == [(10,)]
+        assert answers(ingest(path), "SELECT sum(energy)") == [(10,)]
     with pytest.warns(UserWarning), pytest.raises(HpcperfError, match="absent_library"):
         ingest(path, format="broken")

@@ -2,21 +2,20 @@
 
 import gzip
 import struct
+import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 from pytest import approx
+from samples import answers
 from tool_writers import tau_profile, write_cube, write_darshan, write_nsight
 
 import hpcperf
 from hpcperf import HpcperfError
+from hpcperf.readers.tools.darshan.log import segment_type
 
 TIMES = "SELECT sum(calls), sum(duration), inclusive(duration) GROUP BY "
-
-
-def table(store, question):
-    return [tuple(row.values()) for row in store.ask(question).rows()]
 
 
 def rows(*expected):
@@ -37,7 +36,9 @@ def test_cube_with_threads_tasks_and_derived_metrics(ingest, tmp_path, seed):
     path = write_cube(tmp_path / "profile.cubex", names, parents, seconds, visits, 2, derived)
     if seed:
         path.write_bytes(gzip.compress(path.read_bytes()))
-    found = table(ingest(path), "SELECT sum(calls), sum(duration) GROUP BY region, rank, thread HAVING sum(calls) > 0")
+    found = answers(
+        ingest(path), "SELECT sum(calls), sum(duration) GROUP BY region, rank, thread HAVING sum(calls) > 0"
+    )
     assert found == [
         approx((names[n], at // 2, at % 2, visits[n, at], seconds[n, at])) for n, at in np.argwhere(visits)
     ]
@@ -63,9 +64,9 @@ FLAT_TIMES = [("dot", 6, 6, 6), ("main", 1, 1, 10), ("solve", 2, 3, 8)]
 )
 def test_tau_counts_each_second_once(ingest, write, more):
     store = ingest(write("profile.3.0.1", tau_profile(FLAT + more)))
-    assert table(store, TIMES + "region") == rows(*FLAT_TIMES)
-    assert table(store, "SELECT sum(duration), inclusive(duration) GROUP BY rank, thread") == rows((3, 1, 10, 10))
-    assert table(store, "how much time was spent in solve") == rows((8,))
+    assert answers(store, TIMES + "region") == rows(*FLAT_TIMES)
+    assert answers(store, "SELECT sum(duration), inclusive(duration) GROUP BY rank, thread") == rows((3, 1, 10, 10))
+    assert answers(store, "how much time was spent in solve") == rows((8,))
 
 
 def test_tau_with_several_metrics_has_its_calls_once(ingest, tmp_path):
@@ -73,8 +74,8 @@ def test_tau_with_several_metrics_has_its_calls_once(ingest, tmp_path):
         (tmp_path / "run" / f"MULTI__{metric}").mkdir(parents=True)
         (tmp_path / "run" / f"MULTI__{metric}" / "profile.0.0.0").write_text(tau_profile(FLAT, metric))
     store = ingest(tmp_path / "run")
-    assert table(store, TIMES + "region") == rows(*FLAT_TIMES)
-    assert table(store, "SELECT sum(cycles), inclusive(cycles), sum(CPU_TIME) WHERE region = 'solve'") == rows(
+    assert answers(store, TIMES + "region") == rows(*FLAT_TIMES)
+    assert answers(store, "SELECT sum(cycles), inclusive(cycles), sum(CPU_TIME) WHERE region = 'solve'") == rows(
         (3e6, 8e6, 3)
     )
 
@@ -94,7 +95,7 @@ EXPERIMENT = """<?xml version="1.0"?>
 def test_hpctoolkit_before_2022(ingest, write, tmp_path):
     question = "SELECT sum(duration), inclusive(duration) GROUP BY path"
     path = write("experiment.xml", EXPERIMENT)
-    assert table(ingest(path), question) == rows(("main", 3, 9), ("main/dot", 6, 6))
+    assert answers(ingest(path), question) == rows(("main", 3, 9), ("main/dot", 6, 6))
     for rank in (0, 1):
         values = np.array([[3, 0], [3, 1], [2, 0], [2, 0], [2, 2], [2, 2]]) * 1e6 * (rank + 1)
         header = b"HPCPROF-metricdb__00.10b" + struct.pack(">ii", 6, 2)
@@ -102,8 +103,8 @@ def test_hpctoolkit_before_2022(ingest, write, tmp_path):
             header + values.astype(">f8").tobytes()
         )
     store = ingest(path)
-    assert table(store, question) == rows(("main", 3, 9), ("main/dot", 6, 6))
-    assert table(store, "SELECT sum(duration) GROUP BY rank") == rows((0, 3), (1, 6))
+    assert answers(store, question) == rows(("main", 3, 9), ("main/dot", 6, 6))
+    assert answers(store, "SELECT sum(duration) GROUP BY rank") == rows((0, 3), (1, 6))
 
 
 def test_nsight_of_a_later_version(ingest, tmp_path):
@@ -126,10 +127,10 @@ def test_nsight_of_a_later_version(ingest, tmp_path):
         ],
     )  # fmt: skip
     store = ingest(path, phase="solve")
-    assert table(store, "SELECT sum(duration) WHERE device = 1 GROUP BY rank, phase, iteration") == rows(
+    assert answers(store, "SELECT sum(duration) WHERE device = 1 GROUP BY rank, phase, iteration") == rows(
         (5, "solve", 3, 60e-9)
     )
-    assert table(store, "SELECT sum(calls), sum(duration) WHERE path LIKE 'cut%' GROUP BY path") == [
+    assert answers(store, "SELECT sum(calls), sum(duration) WHERE path LIKE 'cut%' GROUP BY path") == [
         ("cut", 1, 10e-9),
         ("cut/MPI_Waitall", 1, 30e-9),
     ]
@@ -143,10 +144,10 @@ def test_darshan_layers_nest_and_overlapping_calls_keep_their_time(ingest, tmp_p
         tmp_path / "job.darshan", [("/a", 0, 150, 3.0), ("/b", -1, 7, 3.0)], posix, [(0, 0, [(0, 100, 0.5, 2.5)])]
     )
     store = ingest(path)
-    assert table(store, TIMES + "region") == rows(("MPI-IO write", 1, 1, 2), ("POSIX write", 3, 6, 6))
-    assert table(store, "SELECT sum(bytes) GROUP BY file") == [("/a", 150), ("/b", 7)]
-    assert table(store, "SELECT sum(bytes) FROM samples WHERE time < 5s") == [(150,)]
-    assert table(store, "SELECT sum(bytes) FROM samples GROUP BY module") == [("MPI-IO", 100), ("POSIX", 157)]
+    assert answers(store, TIMES + "region") == rows(("MPI-IO write", 1, 1, 2), ("POSIX write", 3, 6, 6))
+    assert answers(store, "SELECT sum(bytes) GROUP BY file") == [("/a", 150), ("/b", 7)]
+    assert answers(store, "SELECT sum(bytes) FROM samples WHERE time < 5s") == [(150,)]
+    assert answers(store, "SELECT sum(bytes) FROM samples GROUP BY module") == [("MPI-IO", 100), ("POSIX", 157)]
 
 
 @pytest.mark.parametrize("name", ["ior_hdf5_example.darshan", "noposix.darshan", "sample-badost.darshan"])
@@ -154,7 +155,7 @@ def test_darshans_own_examples(ingest, name):
     darshan = pytest.importorskip("darshan")
     if not (path := Path(darshan.__file__).parent / "examples" / "example_logs" / name).exists():
         pytest.skip("this version of darshan has no examples")
-    found = dict(table(ingest(path), "SELECT sum(bytes_written) GROUP BY module"))
+    found = dict(answers(ingest(path), "SELECT sum(bytes_written) GROUP BY module"))
     with darshan.DarshanReport(str(path)) as log:
         for module in {"POSIX", "MPI-IO", "STDIO", "H5D"} & set(log.modules):
             counters = log.records[module].to_df()["counters"]
@@ -192,10 +193,10 @@ def geopm_signals():
 
 def test_geopm_signals_go_to_the_sampled_region(ingest, write):
     store = ingest(write("app.trace-n01", geopm_signals()), write("app.report", GEOPM_REPORT))
-    found = table(store, "SELECT sum(duration), sum(energy), mean(temperature) GROUP BY region")
+    found = answers(store, "SELECT sum(duration), sum(energy), mean(temperature) GROUP BY region")
     assert found == rows(("0x0000000b", 1, 310, 60), ("a: b", 2, 220, 50))
-    assert table(store, "SELECT sum(energy) WHERE iteration = 1") == rows((420,))
-    assert table(store, "SELECT sum(calls) GROUP BY rank, region") == [(0, "a: b", 7)]
+    assert answers(store, "SELECT sum(energy) WHERE iteration = 1") == rows((420,))
+    assert answers(store, "SELECT sum(calls) GROUP BY rank, region") == [(0, "a: b", 7)]
 
 
 def test_geopm_events_take_the_place_of_sampled_regions(ingest, write):
@@ -205,7 +206,7 @@ def test_geopm_events_take_the_place_of_sampled_regions(ingest, write):
         write("app.profile-n01", GEOPM_HEADER + "\n".join(["TIME|PROCESS|EVENT|SIGNAL", *events, ""])),
     )
     store = ingest(*paths, write("app.report", GEOPM_REPORT))
-    assert table(store, "SELECT sum(duration), sum(energy) WHERE region = 'a: b' GROUP BY rank") == rows(
+    assert answers(store, "SELECT sum(duration), sum(energy) WHERE region = 'a: b' GROUP BY rank") == rows(
         (0, 3, 265), (1, 1, 55)
     )
     with pytest.raises(HpcperfError, match="together"):
@@ -215,22 +216,28 @@ def test_geopm_events_take_the_place_of_sampled_regions(ingest, write):
 def test_a_reports_energy_beside_the_sites_meter(ingest, write):
     meter = write("power.csv", "time,node,power (W)\n2026-03-02 10:00,n02,5\n2026-03-02 10:01,n02,5\n")
     store = ingest(write("app.report", GEOPM_REPORT), meter)
-    assert table(store, "SELECT sum(energy) WHERE run = 'app' GROUP BY region") == rows(("a: b", 200), ("(none)", 300))
+    assert answers(store, "SELECT sum(energy) WHERE run = 'app' GROUP BY region") == rows(
+        ("a: b", 200), ("(none)", 300)
+    )
 
 
 def test_a_region_answers_to_its_name_in_the_program(ingest, write):
     names = ["int main(int, char **) C [{a.c} {3,1}-{9,1}]", "MPI_Send()  ", "f [{a.c} {1,0}]", "f [{b.c} {1,0}]"]
     timers = "".join(f'"{name}" 1 0 {n}000000 {n}000000 0\n' for n, name in enumerate([*names, "operator<=>(a)"], 1))
     store = ingest(write("profile.0.0.0", f"5 templated_functions_MULTI_TIME\n# Name\n{timers}0 aggregates\n"))
-    assert table(store, "how much time was spent in main") == rows((1,))
+    assert answers(store, "how much time was spent in main") == rows((1,))
     for name, seconds in (("main", 1), ("MPI_Send", 2), ("MPI_Send()  ", 2), ("operator<=>(a)", 5)):
-        assert table(store, f"SELECT sum(TIME) WHERE region = '{name}'") == rows((seconds,))
+        assert answers(store, f"SELECT sum(TIME) WHERE region = '{name}'") == rows((seconds,))
     with pytest.raises(HpcperfError, match="no region 'f'"):
         store.ask("SELECT sum(duration) WHERE region = 'f'")
 
 
-def test_two_profiles_of_one_thread_are_not_added(ingest, write):
-    paths = write("profile.0.0.0", tau_profile(FLAT)), write("dump.0.0.0", tau_profile(FLAT[:2]))
+@pytest.mark.parametrize(
+    "other", [("dump.0.0.0", tau_profile(FLAT[:2])), ("experiment.xml", EXPERIMENT)], ids=["tau", "xml"]
+)
+def test_two_profiles_of_one_thread_are_not_added(ingest, write, other):
+    text = other[1].replace(":Sum (I)", ".[0,0] (I)").replace(' v="derived-incr"', "")
+    paths = write("profile.0.0.0", tau_profile(FLAT)), write(other[0], text)
     with pytest.raises(HpcperfError, match="both profiles of rank 0"):
         ingest(*paths)
 
@@ -239,9 +246,9 @@ def test_nvtx_ranges_with_their_domains(ingest, write):
     header = "Start (ns),End (ns),DurNonChild (ns),Name,PID,TID,Lvl,RangeStack\n"
     ranges = "0,9,0,:main,5,5,0,:1\n1,6,0,:step 3,5,5,1,:1:2\n2,4,0,MPI:MPI_Send,5,5,2,:1:2:3\n"
     store = ingest(write("ranges.csv", header + ranges))
-    found = table(store, "SELECT sum(duration) * 1e9 WHERE iteration = 3 GROUP BY activity")
+    found = answers(store, "SELECT sum(duration) * 1e9 WHERE iteration = 3 GROUP BY activity")
     assert found == rows(("communication", 2), ("compute", 3))
-    assert table(store, "SELECT sum(calls) WHERE region = 'main'") == [(1,)]
+    assert answers(store, "SELECT sum(calls) WHERE region = 'main'") == [(1,)]
 
 
 @pytest.mark.parametrize(
@@ -254,5 +261,85 @@ def test_nvtx_ranges_with_their_domains(ingest, write):
     ],
 )
 def test_geopm_reports_of_early_versions_or_with_no_regions(ingest, write, text):
-    found = table(ingest(write("app.report", text)), "SELECT sum(duration), sum(energy) GROUP BY region")
+    found = answers(ingest(write("app.report", text)), "SELECT sum(duration), sum(energy) GROUP BY region")
     assert found == rows(("unmarked-region", 5, 500))
+
+
+def test_calls_that_geopm_leaves_out_of_a_trace_are_noted(ingest, write):
+    events = ["0|9|EVENT_AFFINITY|3", "0|9|REGION_ENTRY|0x0a", "1|9|REGION_EXIT|0x0a", "2|9|EVENT_SHORT_REGION|0x0a"]
+    trace = write("app.profile-n01", GEOPM_HEADER + "\n".join(["TIME|PROCESS|EVENT|SIGNAL", *events, ""]))
+    store = ingest(trace, write("app.report", GEOPM_REPORT))
+    answer = store.ask("SELECT sum(calls) AS n WHERE region = 'a: b'")
+    assert answer.rows() == [{"n": 1}]
+    assert any("shorter than its control loop" in note for note in answer.notes)
+    assert answers(store, "SELECT sum(calls) FROM profiles WHERE region = 'a: b'") == [(7,)]
+
+
+def test_geopm_signals_of_packages_in_lower_case(ingest, write):
+    rows = "time|energy_package-package-0|energy_package-package-1\n0|900|50\n1|1000|70\n2|1100|90\n"
+    store = ingest(write("app.trace-n01", GEOPM_HEADER + rows))
+    assert answers(store, "SELECT sum(energy) GROUP BY socket") == [(0, 200), (1, 40)]
+
+
+def test_tau_with_statistics_and_no_rank(ingest, write):
+    text = tau_profile(FLAT).replace(" 0 GROUP", " 1.5E+09 0 GROUP")
+    store = ingest(write("profile.-1.0.0", text), write("profile.-1.0.1", text))
+    assert answers(store, "SELECT sum(duration) GROUP BY rank, thread") == rows((0, 0, 10), (0, 1, 10))
+
+
+def test_cube_whose_archive_starts_with_something_else(ingest, tmp_path):
+    pytest.importorskip("pycubexr")
+    path, other = write_cube(tmp_path / "profile", ["main"], [-1], [[2.0]], [[1]]), tarfile.TarInfo("notes")
+    path.write_bytes(other.tobuf(tarfile.USTAR_FORMAT) + path.read_bytes())
+    assert answers(ingest(path), "SELECT sum(duration)") == [(2,)]
+
+
+def test_nsight_whose_schema_is_far_into_the_file(ingest, tmp_path):
+    path = write_nsight(tmp_path / "report", StringIds=["id value", *((n, "x" * 100) for n in range(1000))])
+    tables = {f"UNUSED_{n}": [" ".join(f"column_{c}" for c in range(40))] for n in range(30)}
+    write_nsight(path, NVTX_EVENTS=["start end eventType text globalTid", (0, 10**9, 59, "main", 7)], **tables)
+    data = bytearray(path.read_bytes())
+    first_cell = int.from_bytes(data[105:107])
+    data[200:first_cell] = bytes(first_cell - 200)  # some builds of SQLite leave the old schema in the free space
+    path.write_bytes(data)
+    assert b"StringIds" not in data[: 1 << 16]
+    assert answers(ingest(path), "SELECT sum(duration) GROUP BY region") == [("main", 1)]
+
+
+def test_darshans_calls_are_read_as_its_library_lays_them_out():
+    ffi = pytest.importorskip("cffi").FFI()
+    ffi.cdef("typedef struct {int64_t offset, length; double start_time, end_time; uint64_t thread;} segment_info;")
+    calls = ffi.new("segment_info[2]", [(0, 8, 1.0, 2.0, 99), (8, 4, 3.0, 5.0, 99)])
+    assert np.frombuffer(ffi.buffer(calls), segment_type(ffi)).tolist() == [(0, 8, 1, 2), (8, 4, 3, 5)]
+
+
+def test_a_time_below_zero_in_a_darshan_log_is_noted(ingest, tmp_path):
+    pytest.importorskip("darshan")
+    path = write_darshan(tmp_path / "job.darshan", [("/a", 0, 1, 3.0), ("/b", 0, 1, -1.0), ("/c", 0, 1, -2662.5)])
+    answer = ingest(path).ask("SELECT sum(duration) AS seconds")
+    assert answer.rows() == [{"seconds": 3}]
+    assert "Counters below zero are missing (such as POSIX_F_WRITE_TIME)." in answer.notes
+
+
+def test_a_darshan_log_of_a_job_with_no_io(ingest, tmp_path):
+    with pytest.raises(HpcperfError, match="did no I/O"):
+        ingest(write_darshan(tmp_path / "job.darshan", []))
+
+
+@pytest.mark.parametrize("in_paths", ["dot  ", "dot void (int)"])
+def test_tau_counts_a_throttled_timer_once(ingest, write, in_paths):
+    timers = [("main", 1, 4e6, 10e6), ("dot [THROTTLED]", 6, 6e6, 6e6), (f"main => {in_paths}", 6, 6e6, 6e6)]
+    store = ingest(write("profile.0.0.0", tau_profile(timers)))
+    assert answers(store, TIMES + "region") == rows(("dot [THROTTLED]", 6, 6, 6), ("main", 1, 4, 10))
+    assert (("main/dot [THROTTLED]", 6) in answers(store, "SELECT sum(calls) GROUP BY path")) == (in_paths == "dot  ")
+    assert any("stopped timing" in note for note in store.ask("SELECT sum(duration)").notes)
+
+
+def test_nsights_table_of_gpu_work_keeps_concurrent_kernels_apart(ingest, write):
+    lines = ["Start (ns),Duration (us),CorrId,GrdX,Bytes (MB),Device,Ctx,Strm,Name"]
+    work = [(0, 0, 7), (1000, 0, 8), (2000, 1, 7)]
+    lines += [f'{start},5,1,64,,A100 ({device}),1,{stream},"k(int, int)"' for start, device, stream in work]
+    store = ingest(write("work.csv", "\n".join(lines) + "\n"))
+    assert answers(
+        store, "SELECT sum(duration) * 1e6 WHERE region = 'k' GROUP BY device, thread, location_kind"
+    ) == rows((0, 7, "stream", 5), (0, 8, "stream", 5), (1, 7, "stream", 5))

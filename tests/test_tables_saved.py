@@ -168,7 +168,7 @@ def test_a_decimal_comma_far_below_a_doubtful_point_is_refused(read):
         (BODY, "line 1: no header names the columns. Name them with --header"),
         ("Dear colleague,\nthe cluster is down until 5 pm.\nRegards\n", r"line \d"),
         ("import os\n\nx = 1\nprint(x, 2)\n", r"line \d"),
-        ("node,power\nn1,5\n", "line 1: none of the columns .* is a time"),
+        ("node,power\nn1,5\n", "line 1: none of the columns .* is a time.*hpcperf tune"),
         (HEADER + ROWS[0] + "oops,n1,1,2\n" * 5 + ROWS[1], "line 3: 5 of 7 rows cannot be read"),
         ("time_s,power (W)\n0,x\n1,y\n2,5\n", "line 2: 2 of 3 cells"),
         (CLEAN + "time,node,temp (°C),power (W)\n" + BODY, "line 5: the header changes"),
@@ -227,3 +227,13 @@ def test_sheets_with_one_header_are_one_table(read, tmp_path):
 def test_importing_the_package_loads_no_table_library():
     code = "import sys, hpcperf.readers.tables; sys.exit(bool({'pandas', 'pyarrow', 'numba'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_directory_gives_its_logs_of_readings_whatever_their_ending(ingest, write, tmp_path):
+    rows = "".join(f"n1\t2026-03-02 1{hour}:00:00\t50\n" for hour in range(3))
+    write("usage.txt", f"node\ttimestamp\tpower (W)\n{rows}")
+    write("timings.txt", "size,time,power (W)\n1,0.5,900\n2,1.5,900\n")
+    write("changes.txt", "Changes\n2026-03-01, first version\n2026-03-02, better time, we hope\n")
+    store = ingest(tmp_path)
+    assert store.ask("SELECT sum(energy) AS joules").rows() == [{"joules": 50 * 7200}]
+    assert any("Passed over" in note and "changes.txt, timings.txt" in note for note in store.imported.notes)

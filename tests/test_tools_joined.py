@@ -3,16 +3,13 @@
 import json
 
 import pytest
+from samples import answers
 from tool_writers import perf_sample
 
 import hpcperf
 
 MITOS = "source,line,instruction,bytes,ip,variable,buffer_size,dims,xidx,yidx,zidx,"
 MITOS += "pid,tid,time,addr,cpu,latency,data_src\n"
-
-
-def table(store, question):
-    return [tuple(row.values()) for row in store.ask(question).rows()]
 
 
 def trace(write, rank, pid):
@@ -39,7 +36,7 @@ def test_perf_samples_keep_their_stacks_and_get_phases(ingest, write, with_pids,
     traces, sampled = [trace(write, 0, 900), trace(write, 1, 800)], write("perf.txt", text)
     store = ingest(*traces, *([sampled] if together else []), run="app")
     store = hpcperf.ingest(store, sampled, run="app") if not together else store
-    assert table(store, "SELECT sum(cache_misses) GROUP BY rank, phase, iteration, path") == [
+    assert answers(store, "SELECT sum(cache_misses) GROUP BY rank, phase, iteration, path") == [
         (0, "halo", 1, "main/dot", 8),
         (0, "solve", 0, "main/dot", 1),
         (0, "solve", 1, "main/dot", 4),
@@ -47,9 +44,9 @@ def test_perf_samples_keep_their_stacks_and_get_phases(ingest, write, with_pids,
         (1, "halo", 0, "main/dot", 2),
         (2, "(none)", "(none)", "main/dot", 32),
     ]
-    assert table(store, "how many cache misses occurred during phase solve") == [(5,)]
-    assert table(store, "SELECT inclusive(cache_misses) WHERE phase = 'halo' AND region = 'main'") == [(10,)]
-    assert table(store, "SELECT sum(duration)") == [(8,)]
+    assert answers(store, "how many cache misses occurred during phase solve") == [(5,)]
+    assert answers(store, "SELECT inclusive(cache_misses) WHERE phase = 'halo' AND region = 'main'") == [(10,)]
+    assert answers(store, "SELECT sum(duration)") == [(8,)]
 
 
 def test_files_of_samples_with_no_ids_in_common_go_to_the_ranks_in_order(ingest, write):
@@ -69,8 +66,8 @@ def test_mitos_samples_by_phase_and_iteration(ingest, write):
         for name, pid, t, cycles in loads
     )
     store = ingest(trace(write, 0, 900), trace(write, 1, 800), write("samples.csv", MITOS + "".join(lines)))
-    assert table(store, "which variable had the most latency in iteration 1") == [("b", 70)]
-    assert table(store, "SELECT sum(latency) GROUP BY rank, phase") == [(0, "solve", 180), (1, "solve", 500)]
+    assert answers(store, "which variable had the most latency in iteration 1") == [("b", 70)]
+    assert answers(store, "SELECT sum(latency) GROUP BY rank, phase") == [(0, "solve", 180), (1, "solve", 500)]
 
 
 def test_memaxes_stamps_join_a_trace_once_they_have_a_unit(ingest, write):
@@ -81,4 +78,4 @@ def test_memaxes_stamps_join_a_trace_once_they_have_a_unit(ingest, write):
     with pytest.raises(hpcperf.HpcperfError, match="unit"):
         ingest(trace(write, 0, 900), samples).ask("SELECT sum(latency) GROUP BY phase")
     store = ingest(trace(write, 0, 900), samples, column="time=time[ns]")
-    assert table(store, "SELECT sum(latency) GROUP BY phase, variable") == [("halo", "m_y", 5), ("solve", "m_x", 9)]
+    assert answers(store, "SELECT sum(latency) GROUP BY phase, variable") == [("halo", "m_y", 5), ("solve", "m_x", 9)]

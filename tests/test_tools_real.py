@@ -155,6 +155,8 @@ def test_a_profile_has_no_timeline_and_its_extremes_no_sum(case):
         with pytest.raises(HpcperfError, match="profile with no timeline"):
             ask(question)
     with pytest.raises(HpcperfError, match="needs a trace with time stamps"):
+        ask("SELECT sum(elapsed)")
+    with pytest.raises(HpcperfError, match="only totals"):
         ask("SELECT max(time)")
     with pytest.raises(HpcperfError, match="means nothing"):
         ask("SELECT sum(min_time)")

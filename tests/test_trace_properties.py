@@ -16,7 +16,7 @@ import hpcperf
 
 TICK = SECOND // 10
 TICKS, METER_STEP = 120, 7
-Case = namedtuple("Case", "form store trace samples shares")
+Case = namedtuple("Case", "store trace samples shares")
 # Format, seed, meter, rows in a chunk or batch, bytes in a batch, workers.
 CASES = [
     ("otf2", 1, "power", 1 << 19, 1 << 23, 1),
@@ -77,7 +77,11 @@ def random_samples(rng, trace):
     return [{"time": time, "rank": rng.randrange(3), "value": rng.randrange(500)} for time in times]
 
 
-@pytest.fixture(scope="module", params=CASES, ids=lambda case: "-".join(map(str, case)))
+def name_of(case):
+    return "-".join(map(str, case))
+
+
+@pytest.fixture(scope="module", params=CASES, ids=name_of)
 def case(request, tmp_path_factory):
     form, seed, meter, rows, size, workers = request.param
     rng, folder = random.Random(seed), tmp_path_factory.mktemp("random")
@@ -91,7 +95,7 @@ def case(request, tmp_path_factory):
         hpcperf.ingest(folder / "store", *paths, run="random")
         hpcperf.ingest(folder / "store", frame.assign(time=stamps(frame["time"])), format="samples", run="random")
         store = hpcperf.ingest(folder / "store", readings)
-        yield Case(form, store, trace, samples, list(oracles.energy_shares(trace, joules)))
+        yield Case(store, trace, samples, list(oracles.energy_shares(trace, joules)))
 
 
 def agree(store, question, expected, keys=1):
@@ -133,9 +137,11 @@ def test_calls_and_their_lengths(case):
     agree(case.store, "SELECT mean(duration) * sum(calls) GROUP BY region", totals(calls, "region"))
 
 
+# Trace events have no counters that are read at each enter and leave. They are last, so the other stores are shared.
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if case[0] != "json"], indirect=True, scope="module", ids=name_of
+)
 def test_counters(case):
-    if case.form == "json":
-        pytest.skip("trace events have no counters that are read at each enter and leave")
     gains = list(oracles.counter_gains(case.trace))
     for key in ("path", "rank", "iteration"):
         agree(case.store, f"SELECT sum({COUNTER}) GROUP BY {key}", totals(gains, key))

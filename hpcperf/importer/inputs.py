@@ -1,32 +1,30 @@
 """From the paths that a user gives to the sources to read, each with its format and its hash."""
 
 import glob
-import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from hpcperf.importer.hashes import hashes_of
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.shapes import natural_order
-from hpcperf.parallel import run_all
 from hpcperf.readers.formats import TABLE_FORMATS, TRACE_FORMATS, are_of_one_tool, format_named, recognise, unrecognised
 from hpcperf.readers.logs import LOG
 from hpcperf.readers.options import Options
 from hpcperf.readers.source import Format, Source
+from hpcperf.readers.tables import holds_dated_rows
 from hpcperf.store.manifest import SourceInfo
 from hpcperf.store.segments import is_store
 
-#: Inside a directory, other text is taken for a README or a log rather than for a table.
+#: Inside a directory, other text is taken for a README or a program's output, unless it is plainly a log of readings.
 _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq", ".xlsx"}
+_TEXT_SUFFIXES = {".txt", ".dat", ".tab", ".log"}
 _DATA_SUFFIXES = _TABLE_SUFFIXES | {".cali", ".otf2", ".cubex", ".darshan"}
 #: Each of these is one of many, and a rank whose file came out empty or damaged must not go unnoticed.
 _OF_ONE_RANK = re.compile(r"profile(\.\d+){3}")
-_HASHED_BYTES, _HASH_TASKS = 32 << 20, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,17 +55,11 @@ def find_inputs(paths: Iterable[Any], options: Options, notes: list[str]) -> lis
     found = [files[path] for path in sorted(files, key=lambda path: natural_order(str(path)))] + frames
     if not found:
         raise HpcperfError("Nothing to import. Give at least one file, directory or glob.")
-    pieces = [_hash_tasks(source, entry) for source, entry in found]
-    every = [task for tasks in pieces for task in tasks]
-    together = len(every) // _HASH_TASKS + 1
-    batches = [partial(_digests, every[start : start + together]) for start in range(0, len(every), together)]
-    digests = chain.from_iterable(run_all("hash", batches))
-    hashes = [hashlib.sha256(b"".join(islice(digests, len(tasks)))).hexdigest() for tasks in pieces]
     return [
         Input(
             source, entry, SourceInfo(source.name, str(source.path.resolve()) if source.path else "", sha, entry.name)
         )
-        for (source, entry), sha in zip(found, hashes, strict=True)
+        for (source, entry), sha in zip(found, hashes_of(found), strict=True)
     ]
 
 
@@ -118,6 +110,8 @@ def _search(folder: Path, forced: Format | None, notes: list[str]) -> list[tuple
             elif suffixes & _DATA_SUFFIXES or (entry and (forced or entry not in TABLE_FORMATS)):
                 found.append(_identify(source, forced))
                 members.update(found[-1][1].members(path))
+            elif entry and suffixes & _TEXT_SUFFIXES and holds_dated_rows(source.head()):
+                found.append(_identify(source, forced))
             elif entry is None and ".json" in suffixes and not source.head().strip():
                 raise unrecognised(source)  # a rank whose trace came out empty must not go unnoticed
             elif _OF_ONE_RANK.fullmatch(path.name):
@@ -132,40 +126,3 @@ def _search(folder: Path, forced: Format | None, notes: list[str]) -> list[tuple
     if passed_over:
         notes.append(f"Passed over in {folder}, as no trace or table: {names_left}.")
     return found
-
-
-def _hash_tasks(source: Source, entry: Format) -> list[Callable[[], bytes]]:
-    """A source's hash is that of the digests of its pieces, which can be taken in parallel."""
-    if source.path is None:
-        return [partial(_frame_digest, source.frame)]
-    paths = [source.path, *entry.members(source.path)]
-    return [
-        partial(_file_digest, path, start)
-        for path in paths
-        for start in range(0, path.stat().st_size + 1, _HASHED_BYTES)
-    ]
-
-
-def _digests(tasks: list[Callable[[], bytes]]) -> list[bytes]:
-    return [task() for task in tasks]
-
-
-def _file_digest(path: Path, start: int) -> bytes:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        file.seek(start)
-        for _ in range(32):
-            if not (piece := file.read(_HASHED_BYTES // 32)):
-                break
-            digest.update(piece)
-    return digest.digest()
-
-
-def _frame_digest(frame: Any) -> bytes:
-    import pandas as pd
-
-    digest = hashlib.sha256(repr(list(frame.columns)).encode())
-    for partition in [frame] if isinstance(frame, pd.DataFrame) else frame.partitions:
-        rows = partition if isinstance(partition, pd.DataFrame) else partition.compute(scheduler="sync")
-        digest.update(pd.util.hash_pandas_object(rows).to_numpy().tobytes())
-    return digest.digest()

@@ -138,6 +138,7 @@ def _described(part: Part, source: int, name: str) -> PartInfo:
         part.metadata,
         part.variables,
     )
+    info.stamps_sends_late = part.stamps_sends_late
     info.frames = list(dict.fromkeys(part.tree.frames)) if len(part.tree) > 1 else []
     return info
 

@@ -1,14 +1,14 @@
 """Undoing an import. A removal is a segment of its own, so open handles keep their snapshot."""
 
 import os
-import uuid
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from hpcperf.model.errors import HpcperfError, nearest
 from hpcperf.store.catalog import Catalog
+from hpcperf.store.losses import give_up_lost
 from hpcperf.store.manifest import SourceInfo
-from hpcperf.store.segments import Segment, commit, new_manifest, staging
+from hpcperf.store.segments import Segment, amend, new_manifest
 
 
 def remove_sources(
@@ -17,6 +17,8 @@ def remove_sources(
     """Remove what was imported under a run's name, or from a path. Gives what went, and what stayed."""
     if (run is None) == (source is None):
         raise HpcperfError("Say what to remove with either --run NAME or --source PATH.")
+    if source and (lost := give_up_lost(root, source)):
+        return lost, []
     catalog = Catalog.open(root)
     kept: list[tuple[Segment, int, SourceInfo]] = []
     if run is not None:
@@ -35,8 +37,7 @@ def remove_sources(
             raise HpcperfError(f"Nothing in the store came from {given}. {nearest(given, known)}")
     manifest = new_manifest(catalog.segments)
     manifest.removes = [(segment.name, index) for segment, index, _ in doomed]
-    with staging(root) as folder:
-        commit(root, folder / "segment", uuid.uuid4().hex[:16], manifest)
+    amend(root, manifest)
     return [info for _, _, info in doomed], [info for _, _, info in kept]
 
 

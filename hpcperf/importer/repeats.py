@@ -10,6 +10,7 @@ import pandas as pd
 
 from hpcperf.importer.inputs import Input
 from hpcperf.model.errors import HpcperfError, listing
+from hpcperf.readers.tools import WHOLE_PROFILES
 from hpcperf.store.catalog import Catalog
 from hpcperf.store.manifest import Manifest, SourceInfo
 from hpcperf.store.runs import Run
@@ -23,7 +24,6 @@ _PLACING_OPTIONS = ("run", "node", "start")
 _OPTIONS_OF_RUNS = ("run", "phase", "set", "start")
 #: Tools give these names to the files of every run, so the directory's says more.
 _USUAL_STEMS = ("traces", "eztrace_log", "profile", "profile.0.0", "meta", "experiment")
-_WHOLE_PROFILES = ("cube", "tau", "hpctoolkit", "hpctoolkit-xml", "geopm-report")
 
 
 def drop_repeats(catalog: Catalog, inputs: list[Input], options: dict[str, Any], notes: list[str]) -> list[Input]:
@@ -127,12 +127,12 @@ def refuse_double_counting(run: Run) -> None:
 
 def _refuse_second_profiles(run: Run) -> None:
     """These tools write one profile of a thread. Another is a second execution, or a dump on the way."""
-    owners: dict[tuple[str, int], SourceInfo] = {}
+    owners: dict[int, SourceInfo] = {}
     for part in run.parts:
         table = part.tables.get("profiles")
-        if table and part.source.format in _WHOLE_PROFILES and "duration" in table.columns:
+        if table and part.source.format in WHOLE_PROFILES and "duration" in table.columns:
             for location in np.unique(run.location_ids[part][table.track]).tolist():
-                if (earlier := owners.setdefault((part.source.format, location), part.source)) != part.source:
+                if (earlier := owners.setdefault(location, part.source)) != part.source:
                     raise HpcperfError(
                         f"{earlier.name} and {part.source.name} are both profiles of rank "
                         f"{run.locations[location].rank or 0} of run {run.name!r}, whose time would count twice. "

@@ -46,7 +46,7 @@ _OTHER_NAMES = {
 _FAMILIES = {
     "geopm": ("geopm-report", "geopm-trace"),
     "hpctoolkit": ("hpctoolkit", "hpctoolkit-xml"),
-    "nsight": ("nsight", "nvtx"),
+    "nsight": ("nsight", "nvtx", "nsight-gpu"),
     "perf": ("perf-script", "perf-stat"),
 }
 

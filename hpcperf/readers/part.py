@@ -40,6 +40,8 @@ class Part:
         self.origin = 0
         #: Whether its series were recorded by the program's own tool, and so belong to the run.
         self.is_trace = False
+        #: Whether a send is stamped when its call is over, and so perhaps after the message has arrived.
+        self.stamps_sends_late = False
         self.metadata: dict[str, str] = {}
         self.variables: list[VariableRange] = []
         self.tree = ContextTree()

@@ -203,6 +203,7 @@ class _Interpreter:
         # Each rank numbers its other communicators by itself, so their ids say nothing between ranks.
         columns["communicator"] = np.where(foreign, MISSING, field("mpi.comm"))
         columns |= {"peer": np.where(foreign | (peer < 0), MISSING, peer), "bytes": field("mpi.msg.size")}
+        self._part.stamps_sends_late = True
         self._part.add("messages", location[rows], columns | {"tag": field("mpi.msg.tag")})
 
     def _add_exclusive(self) -> None:

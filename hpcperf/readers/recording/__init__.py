@@ -4,10 +4,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hpcperf.model.recording import RECORDING_FORMAT
+from hpcperf.model.recording import RECORDING_FORMAT, SPOOL_FORMAT
 from hpcperf.readers.options import Options
 from hpcperf.readers.source import Format, ReadTask, Source
-from hpcperf.runtime.spool import MAGIC
 
 if TYPE_CHECKING:
     from hpcperf.readers.recording.files import SpoolFile
@@ -16,7 +15,7 @@ _TASK_BYTES = 16 << 20
 
 
 def _recognises(head: bytes) -> bool:
-    return head.startswith(MAGIC) or (head.startswith(b"{") and RECORDING_FORMAT.encode() in head[:64])
+    return head.startswith(SPOOL_FORMAT) or (head.startswith(b"{") and RECORDING_FORMAT.encode() in head[:64])
 
 
 def _members(path: Path) -> list[Path]:

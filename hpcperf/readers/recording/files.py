@@ -10,7 +10,8 @@ import msgspec
 
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.notes import Note
-from hpcperf.model.recording import Recording
+from hpcperf.model.recording import Recording, check_spool_version
+from hpcperf.model.versions import decode_saved
 from hpcperf.runtime import spool
 from hpcperf.runtime.spool import BLOCK, Header
 
@@ -21,7 +22,7 @@ def read_recording(path: Path) -> Recording:
     if spool.read_header(path):
         return Recording(run=path.stem, program="program")
     try:
-        return msgspec.json.decode(path.read_bytes(), type=Recording)
+        return decode_saved(path, path.read_bytes(), Recording)
     except msgspec.DecodeError as problem:
         raise HpcperfError(f"{path}: is not the description of a recording: {problem}.") from None
 
@@ -79,6 +80,8 @@ class Roster:
         """The files that are new, those that state their rank first, and then in the order that they began."""
         headers = {path: spool.read_header(path) for path in paths if path not in self.files}
         self._headless = {path for path, header in headers.items() if not header}
+        for path in sorted(self._headless):
+            check_spool_version(path)
         fresh = [
             SpoolFile(path, _role(path), header, max(header.rank, 0)) for path, header in headers.items() if header
         ]

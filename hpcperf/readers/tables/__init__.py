@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 _PARQUET, _ZIP = b"PAR1", b"PK\x03\x04"
 _JSON_OR_XML = re.compile(rb"""(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*([{\["\]]|-?[\d.]+\s*[,\]]|$)|<[?!a-zA-Z])""")
 _CONTROL_BYTES = bytes([*range(9), *range(14, 27), *range(28, 32)])
+#: A calendar date, or Unix time.
+_DATE = re.compile(r"\b(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|[12]\d{9}(\d{3}){0,3}\b)")
+_LINES_JUDGED = 50
 
 
 def _could_be_table(head: bytes) -> bool:
@@ -24,6 +27,19 @@ def _could_be_table(head: bytes) -> bool:
         return True
     controls = len(head) - len(head.translate(None, _CONTROL_BYTES))
     return bool(head.strip()) and controls * 20 <= len(head) and not _JSON_OR_XML.match(head)
+
+
+def holds_dated_rows(head: bytes) -> bool:
+    """Whether text is a table beyond doubt: a header that names a time, a separator, and rows with dates."""
+    from hpcperf.readers.tables.dialects import find_layout
+
+    lines = head.decode("utf-8-sig", "replace").splitlines()[:_LINES_JUDGED]
+    dated = sum(bool(_DATE.search(line)) for line in lines)
+    if dated < 2 or 2 * dated < len(lines):
+        return False
+    layout = find_layout([f"{line}\n" for line in lines], Options())
+    is_separated = layout.fits and layout.agreement > 0.9 and not layout.dialect.cell
+    return is_separated and layout.heading is not None and layout.heading.names_time
 
 
 def open_table(part: Part) -> "Table":

@@ -10,12 +10,14 @@ import pyarrow.parquet as pq
 
 from hpcperf.model.errors import nearest
 from hpcperf.model.shapes import Columns, Location
+from hpcperf.model.units import split_unit
 from hpcperf.readers.part import Part
 from hpcperf.readers.profiles import Totals, call_path
 from hpcperf.readers.source import Source
 from hpcperf.readers.tables import intervals, samples, series, typed
 
 _READERS = {"intervals": intervals.read, "samples": samples.read, "series": series.read}
+_LAYOUTS = (*_READERS, "profiles")
 _PLACES = ("rank", "thread", "node")
 
 
@@ -27,11 +29,11 @@ class Layouts(ExitStack):
         self._locations: dict[tuple[Any, ...], int] = {}
 
     def add(self, layout: str, frame: pd.DataFrame) -> None:
-        if layout not in (*_READERS, "profile"):
-            raise ValueError(f"{layout!r} is not a layout. {nearest(str(layout), [*_READERS, 'profile'])}")
+        if layout not in _LAYOUTS:
+            raise ValueError(f"{layout!r} is not a layout. {nearest(str(layout), _LAYOUTS)}")
         if frame.empty:
             return
-        if layout == "profile":
+        if layout == "profiles":
             self._add_profile(frame)
             return
         table = pa.Table.from_pandas(frame, preserve_index=False)
@@ -50,8 +52,9 @@ class Layouts(ExitStack):
         columns: Columns = {}
         for name in frame.columns.difference(["path", *_PLACES], sort=False):
             values = frame[name].to_numpy(np.int64 if frame[name].dtype == np.int64 else np.float64)
-            if name == "duration":
-                columns |= self._totals.duration(values, "s")
+            plain, unit = split_unit(name)
+            if plain == "duration":
+                columns |= self._totals.duration(values, unit or "s")
             else:
                 columns |= self._totals.calls(values) if name == "calls" else self._totals.metric(name, values)
         contexts = [

@@ -61,7 +61,8 @@ def find_time(part: Part, table: Table, free: list[int]) -> int:
     if column is None:
         columns = listing(repr(name) for name in table.names if name)
         remedy = "Name it with --column 'NAME=time' or, if this is no table, the file's format with --format."
-        raise table.error(f"none of the columns ({columns}) is a time. {remedy}")
+        sweeps = "A table with a row for each configuration needs no import: give it to `hpcperf tune`."
+        raise table.error(f"none of the columns ({columns}) is a time. {remedy} {sweeps}")
     name = table.names[column]
     if key_of(name) not in ROLE_NAMES["time"] and name and _style(table, column) == Style.NUMBER:
         part.note("assumed", f"The column {name!r} was taken for the time; --column 'NAME=time' names another")

@@ -42,10 +42,13 @@ OF_PROGRAMS = [
     _format("hpctoolkit-xml", signatures.HPCTOOLKIT_XML, "hpctoolkit.experiment", _database_files),
     _format("nsight", signatures.NSIGHT, "nsight.database"),
     _format("nvtx", signatures.NVTX, "nsight.ranges"),
+    _format("nsight-gpu", signatures.NSIGHT_GPU, "nsight.gpu_work"),
     _format("tau", signatures.TAU, "tau"),
     _format("geopm-report", signatures.GEOPM_REPORT, "geopm.report"),
     _format("geopm-trace", signatures.GEOPM_TRACE, "geopm.traces"),
     _format("memory-samples", signatures.MEMORY_SAMPLES, "memory"),
     _format("perf-script", signatures.PERF_SCRIPT, "perf.script"),
 ]
+#: Each accounts for all of its threads' time, so two of one thread would count it twice.
+WHOLE_PROFILES = ("cube", "tau", "hpctoolkit", "hpctoolkit-xml", "geopm-report")
 PERF_STAT = _format("perf-stat", signatures.PERF_STAT, "perf.stat")

@@ -2,17 +2,23 @@
 
 import re
 
-CUBE = re.compile(rb"\A(?=.{257}ustar)(\./)?(\d+\.(data|index)|anchor\.xml|remapping\.spec)\0", re.DOTALL)
+#: A tar archive, with one of these among its first members.
+CUBE = re.compile(
+    rb"\A(?=.{257}ustar)(?:.{512})*?(?=.{257}ustar)(\./)?(\d+\.(data|index)|anchor\.xml|remapping\.spec)\0", re.DOTALL
+)
 #: The version, and the number 6567223 in either byte order.
 DARSHAN = re.compile(rb"\A\d\.\d\d\0.{3}(75d\0{5}|\0{5}d57)", re.DOTALL)
 HPCTOOLKIT = re.compile(rb"\AHPCTOOLKIT(meta|prof|ctxt|trce)")
 HPCTOOLKIT_XML = re.compile(rb"\A\s*<\?xml.*?<(!DOCTYPE )?HPCToolkitExperiment", re.DOTALL)
+#: A schema as large as Nsight's is moved from the first page to wherever the file then ends.
 NSIGHT = re.compile(
-    rb"\ASQLite format 3\0.*?(StringIds|CUPTI_ACTIVITY_|TARGET_INFO_|NVTX_EVENTS|ENUM_NSYS_)", re.DOTALL
+    rb"\ASQLite format 3\0(.*?(StringIds|CUPTI_ACTIVITY_|TARGET_INFO_|NVTX_EVENTS|ENUM_NSYS_)|.{84}\x05(?!.*CREATE ))",
+    re.DOTALL,
 )
 NVTX = re.compile(
     rb"(?im)^(?=[^\n]{0,400}\bStart\b)(?=[^\n]{0,400}\bRange ?Stack\b)[^\n]{0,400}\b(Dur ?Non ?Child|Lvl)\b"
 )
+NSIGHT_GPU = re.compile(rb"(?im)^(?=[^\n]{0,400}\bStart\b)(?=[^\n]{0,400}\bCorrId\b)[^\n]{0,400}\bStrm\b")
 TAU = re.compile(rb"\A\s*\d+ templated_functions")
 _TITLE = rb"\A([^\n]*\n){0,4}?\s*"
 GEOPM_REPORT = re.compile(_TITLE + rb"(##### geopm |GEOPM Version:)")
@@ -25,11 +31,22 @@ MEMORY_SAMPLES = re.compile(
 _SAMPLE = rb"[^\n#][^\n]{0,63}? +-?\d+(/-?\d+)? +(\[-?\d+\] +)?([A-Za-z]+ +)?([\d-]{10} [\d:.]+ +)?\d+\.\d{3,9}: "
 _SAMPLE = rb"(?:%s| *\d+\.\d{6,9}: (?=[ \d]{10} ))" % _SAMPLE
 _FRAME = rb"(?:\t *| {4,})(?=[a-f]*\d)[0-9a-f]+ [^\n]* \([^\n]+\)\r?\n"
+#: A line that ends with an event, and a frame that has perhaps lost its indent; or a line with a stamp and an event.
+_SURE_SAMPLE = (
+    rb"[^\n]{1,64}? [\d/]+ [^\n]{0,200}\w: ?\r?\n[ \t]*[0-9a-f]{4,16} [^\n]* \([^\n]+\)\r?\n|"
+    rb"%s[ \d]{10} +[\w/]\S*: " % _SAMPLE
+)
+#: With no stack, a line has the command in 16 columns, and ends with the instruction, its symbol and its file.
+_FLAT_SAMPLE = (
+    rb"(?= )[^\n]{15}\S [^\n]{0,200} (?=[ 0-9a-f]{15}[0-9a-f] ) *[0-9a-f]{4,} \S[^\n]{0,2000} \([/\[][^\n]+\)\r?\n"
+)
 PERF_SCRIPT = re.compile(
     rb"\A# =+\s+# captured on|"
+    rb"\A(?:[^\n]*+\n){0,20}?(?:%s|%s)|"  # perf's warnings may come first
     rb"\A(?:(?:#[^\n]*|[ \r]*)\n)*+"
     rb"(?:%s(?:[ \d]*[\w/][^\s]*: ?|PERF_RECORD_|[ \r]*\n\t| *[0-9a-f ]{16} \S)|"
-    rb"[^\n]*\n(?:%s|\t[ 0-9a-f]{15}[0-9a-f] [^\n]+\n[\t\n]|\t +[0-9a-f]+ [^\n]+\n\t))" % (_SAMPLE, _FRAME)
+    rb"[^\n]*\n(?:%s|\t[ 0-9a-f]{15}[0-9a-f] [^\n]+\n[\t\n]|\t +[0-9a-f]+ [^\n]+\n\t))"
+    % (_SURE_SAMPLE, _FLAT_SAMPLE, _SAMPLE, _FRAME)
 )
 
 _COUNT = rb"(\d[\d.,]*|<not \w+>)"

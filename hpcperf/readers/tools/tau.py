@@ -17,13 +17,14 @@ from hpcperf.readers.part import Part
 from hpcperf.readers.profiles import Totals, call_path
 
 _NUMBER = r"(-?(?:\d+\.?\d*(?:[eE][-+]?\d{1,3})?|nan|NAN|inf|INF))"
-_TIMER = re.compile(rf'"(.*)" +(\d{{1,18}}) +\S+ +{_NUMBER} +{_NUMBER}(?: +\S+)?(?: +GROUP="([^"]*)"?)? *')
+_TIMER = re.compile(rf'"(.*)" +(\d{{1,18}}) +\S+ +{_NUMBER} +{_NUMBER}(?: +[^G ]\S*){{0,2}}(?: +GROUP="([^"]*)"?)? *')
 _EVENT = re.compile(rf'"(.*)" +{_NUMBER} +{_NUMBER} +{_NUMBER} +{_NUMBER} +\S+ *')
 #: TAU's clocks, which count microseconds, the best for `duration` first.
 _CLOCKS = ["TIME", "GET_TIME_OF_DAY", "CLOCK_GET_TIME", "LINUX_TIMERS", "P_WALL_CLOCK_TIME", "CRAY_TIMERS"]
 _CLOCKS += ["BGL_TIMERS", "BGP_TIMERS", "BGQ_TIMERS", "TAU_MPI_WTIME", "TAUGPU_TIME", "CPU_TIME", "P_VIRTUAL_TIME"]
 #: Rows that divide the time of other rows once more.
 _REPEATS = re.compile(r"\[(CONTEXT|INTERMEDIATE|SUMMARY|UNWIND|SAMPLE|CALLSITE)\]")
+_THROTTLED = "[THROTTLED]"
 _METADATA = {"Executable": "executable", "Command Line": "command_line", "TAU Version": "tau_version"}
 CallPath = tuple[str, ...]
 
@@ -75,8 +76,8 @@ class _Lines:
 
 def _place(part: Part, metadata: dict[str, str]) -> Location:
     assert part.source.path is not None
-    named = re.search(r"\.(\d{1,9})\.\d+\.(\d+)(\.\w*[a-z]\w*)?$", part.source.path.name)
-    rank = int(named[1]) if named else None
+    named = re.search(r"\.(\d{1,9}|-1)\.\d+\.(\d+)(\.\w*[a-z]\w*)?$", part.source.path.name)
+    rank = max(int(named[1]), 0) if named else None  # -1 is a program that was linked with MPI and never started it
     return Location(rank, named[2] if named else "", node=metadata.get("Hostname", ""), process="0")
 
 
@@ -100,8 +101,9 @@ class _Thread:
     def add_timers(self, rows: list[re.Match[str]]) -> None:
         timers: dict[CallPath, _Timer] = {}
         sampled: Counter[str] = Counter()
+        throttled = self._throttled(rows)
         for row in rows:
-            path = tuple(name.strip() for name in row[1].split(" => "))
+            path = tuple(throttled.get(name, name) for name in map(str.strip, row[1].split(" => ")))
             if _REPEATS.search(row[1]) or "TAU_PARAM" in (row[5] or ""):
                 sampled.update({path[0]: float(row[3])} if len(path) == 1 and path[0].startswith("[SAMPLE]") else {})
                 self._part.note("skipped", "Rows by sample, call site or parameter are not part of `duration`")
@@ -121,6 +123,14 @@ class _Thread:
         if sampled and self._is_time:
             times = self._totals.plain("sampled_duration", np.array(list(sampled.values())), "us")
             self._totals.add(self._location, [call_path(self._part, [name]) for name in sampled], times)
+
+    def _throttled(self, rows: list[re.Match[str]]) -> dict[str, str]:
+        """TAU renames a timer when it turns it off, but the call paths that it has by then keep the old name."""
+        flat = {row[1].strip() for row in rows if " => " not in row[1]}
+        renamed = {name.removesuffix(_THROTTLED).strip(): name for name in sorted(flat) if name.endswith(_THROTTLED)}
+        text = f"TAU stopped timing the regions marked {_THROTTLED}, so their later calls count as their callers' time"
+        self._part.note("dropped", text, len(renamed) * self.is_first)
+        return {old: new for old, new in renamed.items() if old not in flat}
 
     def _values(self, values: tuple[float, ...], only_by: str = "") -> Columns:
         if self._is_time:
@@ -149,7 +159,7 @@ def _call_tree(timers: dict[CallPath, _Timer]) -> dict[CallPath, _Timer]:
     for (name, *callees), timer in timers.items():
         if not callees and timer.calls > called[name]:
             tree[name,] = _Timer(timer.calls - called[name], timer.exclusive - spent.get(name, 0.0), timer.inclusive)
-    if any(path[:-1] not in tree for path in tree if len(path) > 1):
+    if any(path[:-1] not in tree or path[-1:] not in timers for path in tree if len(path) > 1):
         return {}
     exclusive: Counter[str] = Counter()
     inclusive: Counter[str] = Counter()

@@ -21,7 +21,7 @@ from hpcperf.readers.source import Source
 _LAYOUTS = {"3.00": (24, 17, 296), "3.41": (32, 65, 1328)} | dict.fromkeys(("3.10", "3.20", "3.21"), (24, 17, 360))
 _DECOMPRESSORS: dict[int, Any] = {0: zlib.decompressobj, 1: bz2.BZ2Decompressor}
 _STEP_BYTES = 1 << 14
-_SEGMENT = np.dtype([("offset", np.int64), ("length", np.int64), ("start", np.float64), ("end", np.float64)])
+_SEGMENT_FIELDS = {"offset": np.int64, "length": np.int64, "start_time": np.float64, "end_time": np.float64}
 #: The library keeps some state for all logs together.
 _IN_USE = threading.Lock()
 
@@ -42,8 +42,10 @@ def _check(source: Source, path: Path) -> None:
     edges = {
         edge for start, size in zip(numbers[::2], numbers[1::2], strict=True) if size for edge in (start, start + size)
     }
-    if max(edges, default=0) != len(data):
-        raise source.error(cut_off, f"byte {min(len(data), max(edges, default=0)):,}")
+    if not edges:
+        raise source.error("it has no records. The job did no I/O that Darshan watches.", "header")
+    if max(edges) != len(data):
+        raise source.error(cut_off, f"byte {min(len(data), max(edges)):,}")
     expanded = 0
     while data[16] in _DECOMPRESSORS and at < len(data):
         stream = _DECOMPRESSORS[data[16]]()
@@ -59,6 +61,13 @@ def _check(source: Source, path: Path) -> None:
         edges.discard(at)
     if edges and data[16] in _DECOMPRESSORS:
         raise source.error(cut_off, "header")
+
+
+def segment_type(ffi: Any) -> np.dtype[Any]:
+    """As the library lays a traced call out. Versions after 3.5 add the thread's id to it."""
+    offsets = [ffi.offsetof("segment_info", name) for name in _SEGMENT_FIELDS]
+    fields = {"names": list(_SEGMENT_FIELDS), "formats": list(_SEGMENT_FIELDS.values()), "offsets": offsets}
+    return np.dtype(fields | {"itemsize": ffi.sizeof("segment_info")})  # type: ignore[call-overload,no-any-return]
 
 
 class Log:
@@ -106,9 +115,10 @@ class Log:
     def segments(self, module: str) -> Iterator[tuple[int, int, str, int, Array]]:
         """Each record's file id, rank, host and number of writes, and its writes and then its reads."""
         ffi = self._backend.ffi
+        segment = segment_type(ffi)
         for record in self._records(module):
-            size = (record.write_count + record.read_count) * _SEGMENT.itemsize
-            segments = np.frombuffer(ffi.buffer(ffi.cast("char *", record + 1), size)[:], _SEGMENT)
+            size = (record.write_count + record.read_count) * segment.itemsize
+            segments = np.frombuffer(ffi.buffer(ffi.cast("char *", record + 1), size)[:], segment)
             host = ffi.string(record.hostname).decode("utf-8", "replace")
             yield record.base_rec.id, record.base_rec.rank, host, record.write_count, segments
 

@@ -82,12 +82,7 @@ class _Job:
     def add_counters(self, module: str) -> None:
         """Each record has a row for its reads, one for its writes, and one for the rest."""
         ids, ranks, counters = self._log.counters(module)
-        # Darshan writes -1 for what it did not monitor.
-        counters = {
-            name: np.where(values < 0, missing_value(values.dtype), values)
-            for name, values in counters.items()
-            if not _NO_AMOUNT.search(name)
-        }
+        counters = {name: self._known(name, values) for name, values in counters.items() if not _NO_AMOUNT.search(name)}
         locations, totals = np.array([self._location(rank) for rank in ranks], np.int32), self._totals
         for operation, word in _OPERATIONS.items():
             own = {name: values for name, values in counters.items() if _operation_of(name) == operation}
@@ -107,6 +102,12 @@ class _Job:
                 columns |= totals.plain("records", np.ones(len(ids), np.int64), "count")
             context = self._part.tree.descend(ROOT, self._frames(module, operation))
             totals.add(locations, [context] * len(ids), columns)
+
+    def _known(self, counter: str, values: Array) -> Array:
+        """Darshan writes -1 for what it did not monitor. Some versions also wrote times below zero, by a fault."""
+        impossible = np.sum((values < 0) & (values != -1))
+        self._part.note("dropped", "Counters below zero are missing", impossible, f"such as {counter}")
+        return np.where(values < 0, missing_value(values.dtype), values)
 
     def _ways(self, module: str) -> list[str]:
         if not self._upper:
@@ -132,7 +133,8 @@ class _Job:
         files, hosts, writes, pieces = zip(*records, strict=True)
         segments = np.concatenate(pieces)
         is_write = np.concatenate([np.arange(len(piece)) < count for piece, count in zip(pieces, writes, strict=True)])
-        start, end = (self._start + np.rint(segments[edge] * SECOND).astype(np.int64) for edge in ("start", "end"))
+        seconds = segments["start_time"], segments["end_time"]
+        start, end = (self._start + np.rint(edge * SECOND).astype(np.int64) for edge in seconds)
         lanes = _lanes(start, end)
         places = np.array([self._location(rank, lane) for lane in range(int(lanes.max(initial=0)) + 1)], np.int32)
         for place in places:
@@ -146,7 +148,7 @@ class _Job:
         columns = {"time": start, "context": contexts[is_write.astype(int)], "offset": segments["offset"].copy()}
         columns |= self._files("samples", list(files), np.repeat(np.arange(len(files)), list(map(len, pieces))))
         for only_by in self._ways(module):
-            columns |= totals.duration(segments["end"] - segments["start"], "s", only_by)
+            columns |= totals.duration(seconds[1] - seconds[0], "s", only_by)
             for operation, own in (("read", ~is_write), ("write", is_write)):
                 columns |= _bytes(totals, operation, np.where(own, segments["length"], MISSING), only_by)
             columns |= totals.metric("bytes", segments["length"].copy(), "B", only_by=only_by)

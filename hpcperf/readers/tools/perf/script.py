@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,10 +26,13 @@ _TASK = re.compile(
     r"(?P<command>.*?)(?:(?:^| +)(?:(?P<pid>-?\d{1,9})/)?(?P<tid>-?\d{1,9}))?(?:(?:^| +)\[(?P<cpu>-?\d{1,9})\])?"
     r"(?: +[KUHGgMESp]+)?(?: +\d{4}-\d\d-\d\d [\d:.]+)?"
 )
-_UNSTAMPED = re.compile(r"(?P<task>.*?)(?: +(?P<event>\S+):)?")
+#: With no stamp before it, only its padding tells a period from a thread's id.
+_UNSTAMPED = re.compile(r"(?P<task>.*?)(?:(?<! )(?=[ \d]{11}) +(?P<period>\d{1,18}))?(?: +(?P<event>\S+):)?")
+#: A command alone, or a line that ends with an id, a CPU, a period or an event. perf's warnings are neither.
+_UNSTAMPED_SAMPLE = re.compile(rb".{0,14}[^:]|.* ([\d/-]+|\[-?\d+\]|\S+:)")
 _LEVEL = re.compile(r"\|LVL ([^|]*)|^([^|]*)\|SNP")
 _SEVERAL_EVENTS = "The file holds several events, which `samples` and `period` add up; GROUP BY event parts them"
-_NO_PERIODS = "No periods were read, so only samples can be counted; perf script -F +time,+period gives them"
+_NO_PERIODS = "No periods were read, so only samples can be counted; perf script -F +period gives them"
 _IDLE = "Samples of the idle task are included; WHERE command != 'swapper' leaves them out"
 
 
@@ -122,19 +126,29 @@ class _Stacks:
         self._part.tree.frames += map(self._frames.__getitem__, symbols)
 
 
+class _Task(NamedTuple):
+    """What a sample's line starts with. The event and the period are known here only if it has no stamp."""
+
+    location: int
+    cpu: int
+    command: str
+    event: str = ""
+    period: int = MISSING
+
+
 class _Samples:
     def __init__(self, part: Part, capture: Capture) -> None:
         self._part, self._capture = part, capture
         self._stacks, self._totals = _Stacks(part), Totals(part, "samples")
         self._locations: dict[tuple[str, str], int] = {}
-        self._tasks: dict[bytes, tuple[int, int, str, str]] = {}
+        self._tasks: dict[bytes, _Task] = {}
         self._events: dict[str, None] = {}
         self._has_idle = False
         self._good, self._bad, self._first_bad, self._earliest = 0, 0, "", MISSING
 
     def add(self, block: Block) -> None:
         if not self._capture.has_stamps:
-            block.kinds[block.kinds == scan.OTHER] = scan.SAMPLE
+            self._find_unstamped_samples(block)
         self._count_bad_lines(block)
         # Where the stack follows, a symbol on the sample's own line is that of its data address.
         follows = block.fields[:, 2, scan.SYMBOL]
@@ -143,27 +157,23 @@ class _Samples:
         lines = block.lines[rows[:, scan.LINE]].astype(np.int64)
         if not len(lines):
             return
-        time = (
-            block.numbers(lines, scan.TIME, 9)
-            if self._capture.has_stamps
-            else block.offset + block.edges[rows[:, scan.LINE]].astype(np.int64)
-        )
         codes, texts = block.texts(lines, scan.TASK)
-        locations, cpus, commands, stated = zip(*map(self._task, texts), strict=True)
-        event_codes, events = block.texts(lines, scan.EVENT)
-        event_codes, names = (
-            (event_codes, list(map(_text, events))) if self._capture.has_stamps else (codes, list(stated))
-        )
+        locations, cpus, commands, names, periods = zip(*map(self._task, texts), strict=True)
+        if self._capture.has_stamps:
+            time, period = block.numbers(lines, scan.TIME, 9), block.numbers(lines, scan.PERIOD)
+            event_codes, events = block.texts(lines, scan.EVENT)
+            names = tuple(map(_text, events))
+        else:
+            time = block.offset + block.edges[rows[:, scan.LINE]].astype(np.int64)
+            period, event_codes = np.array(periods, np.int64)[codes], codes
         columns = {"time": time, "context": contexts} | self._part.label_column("samples", "command", commands, codes)
         if max(cpus) >= 0:
             columns["cpu"] = np.array(cpus)[codes]
         is_record = np.array([name.startswith("PERF_RECORD_") for name in names])
-        columns |= self._periods(
-            block, lines, event_codes, [None if n.startswith("PERF_RECORD_") else n for n in names]
-        )
+        columns |= self._periods(period, event_codes, [None if n.startswith("PERF_RECORD_") else n for n in names])
         columns |= self._data(block, lines, is_located[lines] & (follows[lines] == 1))
         leaves = rows[:, scan.LEAF]
-        columns |= self._label(block, np.maximum(leaves, 0), scan.MODULE, "module", _text, leaves >= 0)
+        columns |= self._label(block, np.maximum(leaves, 0), scan.MODULE, "module", _module, leaves >= 0)
         lost = np.array(["LOST" in name for name in names]) & is_record
         self._part.note("dropped", "perf reports that it lost samples", np.sum(lost[event_codes]))
         kept = ~is_record[event_codes] & (time != MISSING)
@@ -174,17 +184,23 @@ class _Samples:
         rows_kept = slice(None) if kept.all() else kept
         self._part.add("samples", np.array(locations, np.int32)[codes][rows_kept], take(columns, rows_kept))
 
+    def _find_unstamped_samples(self, block: Block) -> None:
+        self._tasks.clear()  # each period makes another
+        others = np.flatnonzero(block.kinds == scan.OTHER)
+        codes, texts = block.texts(others, scan.TASK)
+        is_sample = np.array([bool(_UNSTAMPED_SAMPLE.fullmatch(raw[:256])) for raw in texts], bool)
+        block.kinds[others[is_sample[codes]]] = scan.SAMPLE
+
     def _count_bad_lines(self, block: Block) -> None:
         if (block.kinds == scan.OTHER).any():
             bad = np.flatnonzero(block.kinds[block.lines] == scan.OTHER)
             self._bad, self._first_bad = self._bad + len(bad), self._first_bad or block.place(bad[0])
 
-    def _task(self, raw: bytes) -> tuple[int, int, str, str]:
-        """The location, CPU and command that a line starts with; and the event, in a line that has no stamp."""
+    def _task(self, raw: bytes) -> _Task:
         if raw not in self._tasks:
-            text, event = _text(raw[:256]), ""
+            text, event, period = _text(raw[:256]), "", MISSING
             if not self._capture.has_stamps and (whole := _UNSTAMPED.fullmatch(text)):
-                text, event = whole["task"], whole["event"] or ""
+                text, event, period = whole["task"], whole["event"] or "", int(whole["period"] or MISSING)
             task = _TASK.fullmatch(text)
             assert task
             key = task["pid"] or "?", task["tid"] or ""
@@ -193,14 +209,13 @@ class _Samples:
                     Location(None, key[1], node=self._capture.node, process=key[0])
                 )
             cpu = int(task["cpu"] or -1)
-            self._tasks[raw] = self._locations[key], cpu if cpu >= 0 else MISSING, task["command"], event
+            self._tasks[raw] = _Task(self._locations[key], cpu if cpu >= 0 else MISSING, task["command"], event, period)
         return self._tasks[raw]
 
-    def _periods(self, block: Block, lines: Array, codes: Array, events: list[str | None]) -> Columns:
+    def _periods(self, period: Array, codes: Array, events: list[str | None]) -> Columns:
         """Each event's periods are a metric of its name, and those of the clock are time."""
         columns = self._part.label_column("samples", "event", [event or None for event in events], codes)
         self._events |= dict.fromkeys(filter(None, events))
-        period = block.numbers(lines, scan.PERIOD)
         if np.all(period == MISSING):
             return columns
         columns |= self._totals.plain("period", period, "", Kind.DELTA)
@@ -248,6 +263,8 @@ class _Samples:
     def finish(self) -> None:
         part = self._part
         self._stacks.finish()
+        if not (self._good or self._capture.has_stamps or self._capture.has_stacks):
+            raise part.source.error("it has no sample with a time or a call stack. Run perf script with -F +time.")
         if self._bad > self._good:
             cause = f"{self._bad:,} lines are no sample or frame. Check that the file is the output of perf script."
             raise part.source.error(cause, self._first_bad)
@@ -267,6 +284,11 @@ class _Samples:
             part.clock = Clock.UTC
         elif self._capture.origin:
             part.clock, part.origin = Clock.UTC, self._capture.origin
+
+
+def _module(raw: bytes) -> str:
+    """perf writes `(inlined)` in place of an inlined function's file."""
+    return "" if raw == b"inlined" else _text(raw)
 
 
 def _level(raw: bytes) -> str:

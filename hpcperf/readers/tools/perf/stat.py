@@ -37,6 +37,7 @@ _JSON_KEYS = {
 _GROUPS = {"S": "socket", "D": "die", "C": "core", "N": "numa", "CLS": "cluster", "L": "cache_level", "ID": "cache"}
 #: Events that perf reads as they stand, and not as what they gained.
 _SNAPSHOTS = re.compile(r"llc_occupancy|thermal_margin")
+_STAMPS_JUDGED = 1000
 _SERIES_KEYS = ("event", "unit", "cpu", "group", "task", "cgroup")
 
 
@@ -63,7 +64,7 @@ class _Log:
         self._index = TrackIndex(self._track)
         self._row = ""
         self._last = MISSING
-        self._first_stamps: list[int] = []
+        self._first_stamps: Array = np.empty(0, np.int64)
         self._clocks_have_decimals = False
         self._least_running: dict[str, float] = {}
         self._uncounted: dict[str, int] = {}
@@ -108,7 +109,7 @@ class _Log:
         if (falls := np.diff(np.maximum(time, 0), prepend=max(self._last, 0)) < 0).any():
             cause = "time starts again, as where several runs of perf stat were appended. Give each its own file."
             raise self._part.source.error(cause, f"line {numbers[falls][0]}")
-        self._first_stamps, self._last = sorted({*self._first_stamps, *np.unique(time)[:4].tolist()})[:4], int(time[-1])
+        self._first_stamps, self._last = np.union1d(self._first_stamps, time)[:_STAMPS_JUDGED], int(time[-1])
         self.faults.good += len(time)
         events, is_counted = Coded.of(fields["event"]), matches(fields["count"], r"^\d")
         supported = ~matches(fields["count"], "supported")
@@ -147,7 +148,7 @@ class _Log:
     def finish(self) -> None:
         part = self._part
         self.faults.report("the output of perf stat -I")
-        if not self._first_stamps:
+        if not len(self._first_stamps):
             raise part.source.error("it has no counts of intervals. Record with perf stat -I 1000.", "end of file")
         if not part.series and self._unsupported:
             raise part.source.error(f"the machine supported none of its events ({listing(sorted(self._unsupported))}).")
@@ -166,11 +167,10 @@ class _Log:
                 metric=name,
             )
         part.notes.sort(key=lambda note: note.metric)
-        if len(self._first_stamps) < 4:
-            # The last interval is cut short by the program's end, which misleads a median of so few.
-            whole = self._first_stamps[:-1] or self._first_stamps
-            for series in part.series:
-                series.step = int(np.diff(whole, prepend=0)[-1])
+        # A series' own readings would mislead: a task that sleeps has few. The program's end cuts the last step short.
+        steps = np.diff(self._first_stamps, prepend=0)
+        for series in part.series:
+            series.step = int(np.median(steps[:-1] if len(steps) > 1 else steps))
         if len(self._first_stamps) == 1:
             self._mark_only_interval()
 
