@@ -11,7 +11,7 @@ from trace_writers import otf2_archive
 
 from hpcperf.analysis.align import aligned_view
 from hpcperf.analysis.matching import Matching
-from hpcperf.analysis.matching_records import BARRIER
+from hpcperf.model.messages import BARRIER
 
 NO_ROOT = 2**32 - 1
 GROUPS = ([0, 1, 2, 3], [1, 3])

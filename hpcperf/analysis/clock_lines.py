@@ -15,8 +15,8 @@ from scipy.sparse.linalg import splu
 from hpcperf.analysis.clock_evidence import MESSAGE, PERIODS
 from hpcperf.kernels.groups import extreme_rows, group_rows
 from hpcperf.model.shapes import Array, Columns, take
+from hpcperf.model.statistics import MAD_TO_SIGMA
 
-_MAD_TO_DEVIATION = 1.4826
 _FASTEST_DRIFT = 0.01
 #: Rounding a drifting clock's stamps can take this many nanoseconds from a gap.
 _ROUNDING = 4
@@ -86,7 +86,7 @@ def _exit_offsets(exits: pd.DataFrame, drifting: Lines) -> pd.DataFrame:
     exits = exits.assign(deviation=(exits["gap"] - exits.groupby(_PAIR)["gap"].transform("median")).abs())
     pairs = exits.groupby(_PAIR)
     medians = pairs[["gap", "deviation", "cost"]].median()
-    scatter = 2.5 * _MAD_TO_DEVIATION * medians["deviation"] / np.sqrt(pairs.size())
+    scatter = 2.5 * MAD_TO_SIGMA * medians["deviation"] / np.sqrt(pairs.size())
     return pd.DataFrame({"value": medians["gap"], "error": 3 * medians["cost"] + scatter + 1}).reset_index()
 
 
@@ -142,7 +142,7 @@ def _robust_slopes(points: pd.DataFrame, span: Array) -> pd.DataFrame:
     earlier, later = np.triu_indices(PERIODS, 1)
     slope = _row_medians((gap[:, later] - gap[:, earlier]) / np.maximum(time[:, later] - time[:, earlier], 1))
     residuals = gap - slope[:, None] * time
-    scatter = _MAD_TO_DEVIATION * _row_medians(np.abs(residuals - _row_medians(residuals)[:, None]))
+    scatter = MAD_TO_SIGMA * _row_medians(np.abs(residuals - _row_medians(residuals)[:, None]))
     count = np.sum(~np.isnan(time), axis=1)
     spread = np.sqrt(np.nansum((time - (np.nansum(time, axis=1) / count)[:, None]) ** 2, axis=1)) + 1
     # The scatter of few points is itself uncertain, and a run has many pairs to find a slope in by chance.

@@ -14,6 +14,7 @@ from hpcperf.kernels.intervals import integrate
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.metrics import Kind
 from hpcperf.model.shapes import Array
+from hpcperf.model.statistics import weighted_median
 from hpcperf.model.times import SECOND, format_duration
 from hpcperf.parallel import run_all
 from hpcperf.query.readings import split_window
@@ -65,11 +66,6 @@ class Coverage(NamedTuple):
     step: int
 
 
-def _weighted_median(values: Array, weights: Array) -> int:
-    order = np.argsort(values, kind="stable")
-    return int(values[order][np.searchsorted(np.cumsum(weights[order].astype(float)), weights.astype(float).sum() / 2)])
-
-
 def joined(windows: list[Window], gap: float) -> list[Window]:
     """The union of windows, with gaps up to that length closed."""
     merged: list[Window] = []
@@ -96,10 +92,10 @@ def _survey(wanted: list[tuple[Place, list[Window]]]) -> list[Coverage]:
                 known = np.flatnonzero(~np.isnan(left) & begins & (edges[:-1] < end))
                 if len(known):
                     starts, ends = np.maximum(edges[known], start), np.minimum(edges[known + 1], end)
-                    steps.append((_weighted_median(np.diff(edges)[known], ends - starts), int(np.sum(ends - starts))))
+                    steps.append((weighted_median(np.diff(edges)[known], ends - starts), int(np.sum(ends - starts))))
                     breaks = np.flatnonzero(starts[1:] > ends[:-1])
                     windows += zip(starts[np.r_[0, breaks + 1]].tolist(), ends[np.r_[breaks, -1]].tolist(), strict=True)
-        step = _weighted_median(*np.array(steps).T) if steps else 0
+        step = weighted_median(*np.array(steps).T) if steps else 0
         held = [signal.series.step for signal in place.target.signals if signal.series.metric.kind == Kind.HELD]
         found.append(Coverage(joined(windows, 0), min([step, *held])))
     return found

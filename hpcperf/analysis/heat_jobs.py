@@ -11,7 +11,6 @@ from hpcperf.analysis.drivers_fit import hold_out
 from hpcperf.analysis.drivers_frames import Frame, Stretch
 from hpcperf.analysis.drivers_study import Study
 from hpcperf.analysis.heat_places import (
-    MAD_TO_SIGMA,
     Thermal,
     fit_heat,
     map_places,
@@ -24,6 +23,7 @@ from hpcperf.analysis.thermal_response import Model
 from hpcperf.kernels.groups import expand_ranges
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.shapes import Array
+from hpcperf.model.statistics import MAD_TO_SIGMA
 from hpcperf.model.times import SECOND
 from hpcperf.query.scope import Scope
 from hpcperf.store.allocations import NO_JOBS, Holding

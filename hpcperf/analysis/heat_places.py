@@ -17,6 +17,7 @@ from hpcperf.analysis.heat_sensors import INLET, POWER
 from hpcperf.analysis.thermal_response import Model, Response
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.shapes import Array
+from hpcperf.model.statistics import MAD_TO_SIGMA
 from hpcperf.parallel import run_all
 from hpcperf.query.scope import Scope
 
@@ -28,8 +29,6 @@ _NEEDED_SHARE = 0.5
 #: A hot place is surely this many degrees over its peers, and this many of their standard deviations.
 HOT_DEGREES, HOT_DEVIATIONS = 1.0, 3.0
 _FEWEST_PEERS, _FEWEST_FOR_A_SPREAD = 3, 5
-#: A normal distribution's standard deviation over its median absolute deviation.
-MAD_TO_SIGMA = 1.4826
 
 
 @dataclass(frozen=True)

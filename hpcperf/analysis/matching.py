@@ -12,9 +12,10 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from hpcperf.analysis.matching_records import COLLECTIVE, RECEIVE, SEND, UNUSABLE, RecordReader, Stretch, stretches_of
+from hpcperf.analysis.matching_records import RecordReader, Stretch, stretches_of
 from hpcperf.kernels.groups import group_rows
 from hpcperf.kernels.matching import keep_largest, numbered_from, pair_in_order
+from hpcperf.model.messages import COLLECTIVE, RECEIVE, SEND, UNUSABLE
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import MISSING, Array, Columns, concatenate, take
 from hpcperf.parallel import map_reduce, run_all

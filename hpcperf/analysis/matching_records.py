@@ -12,16 +12,13 @@ from hpcperf.kernels.compiler import read_only
 from hpcperf.kernels.groups import group_counts, group_rows
 from hpcperf.kernels.matching import enclosing_calls
 from hpcperf.model.activity import COMPUTE
+from hpcperf.model.messages import COLLECTIVE, OTHER, SEND, UNUSABLE
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import MESSAGE_KINDS, MISSING, NONE, Array, Columns, concatenate, take
 from hpcperf.store.runs import Run, RunTable
 from hpcperf.store.tables import ChunkReader, Table
 
-SEND, RECEIVE, COLLECTIVE = range(3)
-#: Records that cannot be matched: with no known peer or communicator, or the end of a non-blocking collective.
-UNUSABLE = 3
-#: How a collective's data flows, which decides who has to wait for whom.
-BARRIER, N_TO_N, ONE_TO_N, N_TO_ONE, OTHER = range(5)
+#: The operations of each flow, from BARRIER on.
 _FLOWS = (
     r"barrier",
     r"all(gatherv?|toall[vw]?|reduce)|reduce_scatter(_block)?",

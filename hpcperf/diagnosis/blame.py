@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from hpcperf.analysis.matching_records import SEND
 from hpcperf.diagnosis.language.tables import Sums
 from hpcperf.diagnosis.language.vocabulary import CAUSE, STARTUP_WAIT, WAIT_STATES
 from hpcperf.diagnosis.replay.causes import Suspect, trace_causes
@@ -13,6 +12,7 @@ from hpcperf.diagnosis.replay.replay import Replay
 from hpcperf.diagnosis.roles import path_roles
 from hpcperf.diagnosis.summary import coded, keys_of, master_of, wait_measures
 from hpcperf.kernels.waits import EARLY_REDUCE
+from hpcperf.model.messages import SEND
 from hpcperf.model.shapes import Array
 from hpcperf.model.times import SECOND
 from hpcperf.query.values import decode, select

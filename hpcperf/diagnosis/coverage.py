@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from hpcperf.analysis.matching_records import RECEIVE, SEND
 from hpcperf.diagnosis.language.tables import Sums
 from hpcperf.diagnosis.replay.replay import Replay
 from hpcperf.diagnosis.summary import WAIT_MEASURES
 from hpcperf.model.errors import listing
+from hpcperf.model.messages import RECEIVE, SEND
 from hpcperf.query.values import decode
 
 _OF_MESSAGES = ("late_sender", "late_receiver")

@@ -18,6 +18,7 @@ from hpcperf.diagnosis.replay.replay import Replay
 from hpcperf.diagnosis.search import NOT_CHECKED, Outcome, Search
 from hpcperf.diagnosis.subject import Options, Subject, examine
 from hpcperf.model.errors import listing
+from hpcperf.model.ranks import rank_ranges
 from hpcperf.model.result import Result
 from hpcperf.model.shapes import NONE
 from hpcperf.model.times import SECOND
@@ -157,7 +158,7 @@ def _overview(subject: Subject, efficiencies: Row, by_rank: pd.DataFrame, path: 
         regions, pieces = path.groupby("region")["share"].sum().nlargest(3), []
         for region, share in regions[regions >= 0.005].items():
             ranks = path.loc[path["region"] == region]
-            on = wording.rank_ranges(sorted(ranks.loc[ranks["share"] >= ranks["share"].max() / 4, "rank"]), 3)
+            on = rank_ranges(sorted(ranks.loc[ranks["share"] >= ranks["share"].max() / 4, "rank"]), 3)
             pieces.append(f"{100 * share:.0f} % in {listing([region])} (mostly on rank {on})")
         notes.append(f"The critical path takes {wording.number(path['seconds'].sum())} s: {', '.join(pieces)}.")
     return notes

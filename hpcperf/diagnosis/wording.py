@@ -2,21 +2,15 @@
 
 import math
 import re
-from itertools import groupby
 
 from hpcperf.diagnosis.findings import Finding
 from hpcperf.diagnosis.language.checks import PLACEHOLDER
 from hpcperf.diagnosis.language.definitions import Definitions
 from hpcperf.diagnosis.language.evaluation import terms_of
 from hpcperf.model.errors import listing
+from hpcperf.model.ranks import rank_ranges
 from hpcperf.model.shapes import NONE
 from hpcperf.query.syntax import Logic
-
-
-def rank_ranges(ranks: list[int], most: int = 6) -> str:
-    runs = ([rank for _, rank in run] for _, run in groupby(enumerate(ranks), lambda entry: entry[1] - entry[0]))
-    ranges = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
-    return ", ".join(ranges[:most]) + (f", ... ({len(ranks):,} in all)" if len(ranges) > most else "")
 
 
 def _ranks(ranks: list[int]) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from hpcperf.kernels.compiler import compiled
 from hpcperf.kernels.groups import refine
 from hpcperf.kernels.matching import pair_in_order
+from hpcperf.model.messages import BARRIER, COLLECTIVE, N_TO_N, N_TO_ONE, ONE_TO_N, RECEIVE, SEND, UNUSABLE
 from hpcperf.model.shapes import MISSING, Array
 
 #: The call in which a record can wait. For a non-blocking send it is the one that completes it, where that is known.
@@ -24,9 +25,6 @@ LATE_SENDER, LATE_RECEIVER, LATE_BROADCAST, EARLY_REDUCE, WAIT_AT_NXN, WAIT_AT_B
 #: Flags of a wait: it joins all the run's ranks; the program's design implies it.
 JOINS_ALL, INHERENT = 1, 2
 
-# These five flows and four kinds are those of analysis/matching_records.py.
-_BARRIER, _N_TO_N, _ONE_TO_N, _N_TO_ONE, _OTHER = range(5)
-_SEND, _RECEIVE, _COLLECTIVE, _UNUSABLE = range(4)
 #: The key of a collective holds its flow, two flags, and its root plus one.
 FLOW, IS_UNEVEN, HAS_DATA, ROOT_SHIFT = 7, 8, 16, 5
 #: The columns of a table of channels. The two ranges are of segments; a collective has its first instance and their
@@ -62,17 +60,17 @@ def classify(
     for row in range(size):
         own, where = meanings[0][codes[0][row]], meanings[1][codes[1][row]]
         totals[where, 0] += 1
-        if own == _COLLECTIVE:
+        if own == COLLECTIVE:
             root = 0 if peer[row] == MISSING else peer[row] + 1
             has_data = HAS_DATA if sent[row] != 0 or received[row] > 0 else 0
             other[row], key[row] = communicator[row], meanings[2][codes[2][row]] | has_data | root << ROOT_SHIFT
         else:
             other[row], key[row] = peer[row], tag[row] ^ (communicator[row] * 0x9E3779B1)
-            if own == _SEND:
+            if own == SEND:
                 totals[where, 1] += 1
                 totals[where, 2] += 0 <= sent[row] < SMALL_BYTES
-        if other[row] == MISSING or (own == _COLLECTIVE and completes[where]):
-            own, other[row] = _UNUSABLE, 0
+        if other[row] == MISSING or (own == COLLECTIVE and completes[where]):
+            own, other[row] = UNUSABLE, 0
         kind[row], context[row] = own, where
     return kind, context, other, key
 
@@ -136,7 +134,7 @@ def _paired(offers: Array, segments: Array, channel: Array) -> tuple[Array, Arra
     """The offers of a channel that have a partner, and those partners: in order for each tag and communicator."""
     own = _rows_of(segments, channel[FIRST], channel[STOP])
     theirs = _rows_of(segments, channel[PEER_FIRST], channel[PEER_STOP])
-    if channel[KIND] == _RECEIVE:
+    if channel[KIND] == RECEIVE:
         own = _as_posted(offers, own)
     else:
         theirs = _as_posted(offers, theirs)
@@ -170,7 +168,7 @@ def sample_for_clocks(
     rows, count = np.empty((len(channels) * periods + 64, 6), np.int64), 0
     for index in range(len(channels)):
         channel = channels[index]
-        if channel[KIND] == _RECEIVE:
+        if channel[KIND] == RECEIVE:
             own, theirs = _paired(offers, segments, channel)
             quickest, gaps = np.full(periods, -1), np.zeros(periods, np.int64)
             scale = periods / len(calls)
@@ -180,7 +178,7 @@ def sample_for_clocks(
                 if quickest[period] < 0 or gap < gaps[period]:
                     quickest[period], gaps[period] = pair, gap
             picked = quickest[quickest >= 0]
-        elif channel[KIND] == _COLLECTIVE:
+        elif channel[KIND] == COLLECTIVE:
             own = theirs = _rows_of(segments, channel[FIRST], channel[STOP])[: channel[PEER_STOP]]
             picked = _spread_picks(offers, own, wanted)
         else:
@@ -202,7 +200,7 @@ def _spread_picks(offers: Array, rows: Array, wanted: int) -> Array:
     sort = np.empty(len(rows), np.int8)
     totals, turns = np.zeros(2), np.zeros(2)
     for number in range(len(rows)):
-        sort[number] = offers[rows[number]]["key"] & (FLOW | IS_UNEVEN) <= _N_TO_N
+        sort[number] = offers[rows[number]]["key"] & (FLOW | IS_UNEVEN) <= N_TO_N
         totals[sort[number]] += 1
     picked, count = np.empty(len(rows), np.int64), 0
     for number in range(len(rows)):
@@ -228,7 +226,7 @@ def add_collectives(
     origin, ahead, drift = clocks[0][rank], clocks[1][rank], clocks[2][rank]
     for index in range(len(channels)):
         channel = channels[index]
-        if channel[KIND] != _COLLECTIVE:
+        if channel[KIND] != COLLECTIVE:
             continue
         rows = _rows_of(segments, channel[FIRST], channel[STOP])
         for part in range(channel[PEER_STOP]):
@@ -254,9 +252,9 @@ def _awaited(
     matched = 0
     for index in range(len(channels)):
         channel = channels[index]
-        if channel[KIND] != _COLLECTIVE:
+        if channel[KIND] != COLLECTIVE:
             own, theirs = _paired(offers, segments, channel)
-            peer, is_send = channel[PEER], channel[KIND] == _SEND
+            peer, is_send = channel[PEER], channel[KIND] == SEND
             origin, ahead, drift = origins[peer], aheads[peer], drifts[peer]
             matched += 0 if is_send else len(own)
             for pair in range(len(own)):
@@ -268,13 +266,13 @@ def _awaited(
         for part in range(channel[PEER_STOP]):
             call, flow = offers[rows[part]]["call"], offers[rows[part]]["key"] & FLOW
             instance = channel[PEER_FIRST] + part
-            if flow == _ONE_TO_N:
+            if flow == ONE_TO_N:
                 until[call], cause[call] = instances[ROOT_ENTER, instance], instances[ROOT_RANK, instance]
                 kind[call] = LATE_BROADCAST
-            elif flow <= _N_TO_N or (flow == _N_TO_ONE and instances[ROOT_RANK, instance] == rank):
+            elif flow <= N_TO_N or (flow == N_TO_ONE and instances[ROOT_RANK, instance] == rank):
                 until[call], cause[call] = instances[LATEST, instance], instances[LATEST_RANK, instance]
-                joint = WAIT_AT_BARRIER if flow == _BARRIER else WAIT_AT_NXN
-                kind[call] = EARLY_REDUCE if flow == _N_TO_ONE else joint | channel[FLAGS] << 8
+                joint = WAIT_AT_BARRIER if flow == BARRIER else WAIT_AT_NXN
+                kind[call] = EARLY_REDUCE if flow == N_TO_ONE else joint | channel[FLAGS] << 8
     return until, cause, kind, matched
 
 

@@ -15,8 +15,6 @@ from hpcperf.query.parser import parse
 from hpcperf.query.scope import Scope
 from hpcperf.store.catalog import Catalog
 
-#: Times this, a median absolute deviation is a normal distribution's standard deviation.
-MAD_TO_SIGMA = 1.4826
 #: The chance that an analysis of healthy data reports anything of one kind.
 FALSE_ALARMS = 0.01
 

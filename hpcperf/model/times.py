@@ -10,6 +10,7 @@ from hpcperf.model.errors import HpcperfError, nearest
 from hpcperf.model.units import find_unit
 
 SECOND = 10**9
+MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
 #: Stamps from 1990 on are taken for Unix time; no relative clock has run that long.
 EARLIEST_UNIX_TIME = 631_152_000 * SECOND
 EARLIEST, LATEST = -(2**62), 2**63 - 2

@@ -11,6 +11,7 @@ class Unit(NamedTuple):
     offset: float = 0.0
 
 
+JOULES_PER_KWH = 3.6e6
 #: Answers in these dimensions are always in this unit; others keep their source's.
 BASE_UNITS = {"time": "s", "energy": "J", "power": "W", "data": "B", "temperature": "degC"}
 
@@ -122,6 +123,12 @@ def conversion(source: str, target: str) -> tuple[float, float]:
         return 1.0, 0.0
     old, new = _UNITS[source], _UNITS[target]
     return old.factor / new.factor, (old.offset - new.offset) / new.factor
+
+
+def factors_from(symbol: str) -> list[float]:
+    """What a value in this unit is multiplied by to give each other unit of its dimension."""
+    others = (unit for unit in _UNITS.values() if unit.dimension == dimension_of(symbol))
+    return [factor for unit in others if (factor := conversion(symbol, unit.symbol)[0]) != 1]
 
 
 def comparable(first: str, second: str) -> bool:

@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 
 from hpcperf.model.shapes import Array
-from hpcperf.model.times import parse_duration, parse_zone
+from hpcperf.model.times import DAY, parse_zone
 
-DAY = parse_duration("1d")
 #: The step that stands for a calendar month. No duration that a query can spell has this length and this meaning.
 MONTH = -1
 

@@ -16,6 +16,7 @@ from hpcperf.kernels.intervals import integrate
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.metrics import Kind
 from hpcperf.model.shapes import Array
+from hpcperf.model.units import JOULES_PER_KWH
 from hpcperf.parallel import map_reduce
 from hpcperf.query.coverage import note_series
 from hpcperf.query.reduction import Reduction
@@ -27,7 +28,6 @@ from hpcperf.query.vocabulary import PUE_PARTS, Measure
 from hpcperf.store.series import Series
 from hpcperf.store.tables import ChunkReader
 
-_JOULES_PER_KWH = 3.6e6
 _BRACKETS = re.compile(r"\s*[\[(].*")
 _PLACES_PER_TASK = 64
 #: On a large machine some node is always down.
@@ -201,7 +201,7 @@ def _tariff(scope: Scope, name: str) -> Curve | float:
     if not isinstance(given, str):
         amount = f"{given:g} {energy.currency if name == 'cost' else 'g'}".strip()
         scope.note(f"{name} is of the IT energy, without cooling, at {amount} per kWh.")
-        return given * scale / _JOULES_PER_KWH
+        return given * scale / JOULES_PER_KWH
     found = [
         one
         for one in scope.catalog.series
@@ -219,4 +219,4 @@ def _tariff(scope: Scope, name: str) -> Curve | float:
         f"{name} is of the IT energy, without cooling, at the {entry} that {series.metric.name} gives per {per}."
     )
     edges, left, _ = _whole_curve(series)
-    return Curve(edges, *[left * scale / _JOULES_PER_KWH] * 2)
+    return Curve(edges, *[left * scale / JOULES_PER_KWH] * 2)

@@ -11,13 +11,13 @@ import numpy as np
 
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.power import IdlePower, Measurement, NodeProfile, read_plan
-from hpcperf.model.times import SECOND, format_stamp
+from hpcperf.model.times import HOUR, SECOND, format_stamp
 from hpcperf.simulate import clocks
 from hpcperf.simulate.clocks import FREQUENCIES, IDLE_WATTS, TOP, ClockedRank, Task
 from hpcperf.simulate.delivery import deliver
 from hpcperf.simulate.machine import RUN_START, TRACE, require_whole, trace_files
 from hpcperf.simulate.stencil import PHASES, RANK_NODES, Rank, run_stencil
-from hpcperf.simulate.steps import HOUR, Steps, add
+from hpcperf.simulate.steps import Steps, add
 
 _WORKERS, _REPEATS, _READING = 2, 3, SECOND // 50
 _TIMING_NOISE, _METER_NOISE = 0.005, 0.01

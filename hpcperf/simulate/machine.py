@@ -10,13 +10,12 @@ import numpy as np
 
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.shapes import Array
-from hpcperf.model.times import SECOND
+from hpcperf.model.times import DAY, HOUR, MINUTE, SECOND
 from hpcperf.simulate import logs
 from hpcperf.simulate.delivery import deliver
 from hpcperf.simulate.physics import node_power, run_plant
 from hpcperf.simulate.schedule import NODES, TRACED_JOB, Job, schedule_jobs
 from hpcperf.simulate.stencil import Rank, run_stencil
-from hpcperf.simulate.steps import DAY, HOUR, MINUTE
 from hpcperf.simulate.trace import write_trace
 from hpcperf.simulate.truth import Truth, find_truth, job_energies
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpcperf.model.shapes import Array
-from hpcperf.model.times import SECOND
+from hpcperf.model.times import DAY, HOUR, MINUTE, SECOND
 from hpcperf.simulate.schedule import NODES, RACKS, Job
-from hpcperf.simulate.steps import DAY, HOUR, MINUTE, Steps, add
+from hpcperf.simulate.steps import Steps, add
 
 PLANT_STEP = 5 * MINUTE
 

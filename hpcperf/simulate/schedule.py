@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcperf.model.times import SECOND
+from hpcperf.model.times import DAY, HOUR, MINUTE, SECOND
 from hpcperf.simulate.stencil import Rank
-from hpcperf.simulate.steps import DAY, HOUR, MINUTE, Steps, add
+from hpcperf.simulate.steps import Steps, add
 
 RACKS = {"r1": ("cn01", "cn02", "cn03", "cn04"), "r2": ("cn05", "cn06", "cn07", "cn08")}
 NODES = tuple(node for nodes in RACKS.values() for node in nodes)

@@ -8,8 +8,6 @@ import numpy as np
 from hpcperf.model.shapes import Array
 from hpcperf.model.times import SECOND
 
-MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86400 * SECOND
-
 
 @dataclass(frozen=True, eq=False)
 class Steps:

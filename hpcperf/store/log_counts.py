@@ -11,7 +11,7 @@ from msgspec import structs
 from hpcperf.model.logs import MASKED
 from hpcperf.model.metrics import Kind, Metric
 from hpcperf.model.shapes import NONE, Array, SeriesInfo
-from hpcperf.model.times import SECOND
+from hpcperf.model.times import DAY, HOUR, MINUTE, SECOND
 from hpcperf.parallel import run_all
 from hpcperf.store.logs import LogChunk, Logs
 from hpcperf.store.manifest import BlockIndex, ColumnInfo, PartInfo, TableInfo
@@ -21,7 +21,7 @@ from hpcperf.store.tables import Table
 
 #: The series that counts the lines of every template.
 ALL_LINES = "log_lines"
-_STEPS = [seconds * SECOND for seconds in (1, 10, 60, 600, 3600, 86_400)]
+_STEPS = [SECOND, 10 * SECOND, MINUTE, 10 * MINUTE, HOUR, DAY]
 _MOST_BINS, _MOST_CELLS = 200_000, 30_000_000
 
 

@@ -13,12 +13,12 @@ from typing import NamedTuple
 from msgspec import structs
 
 from hpcperf.model.errors import HpcperfError
-from hpcperf.model.times import SECOND
+from hpcperf.model.times import DAY
 from hpcperf.store.manifest import Merge, MergedPart, PartInfo, SourceId
 from hpcperf.store.segments import DERIVED, Segment, read_described, read_manifest, segment_folders
 
 #: A merge that a wider one has replaced is kept this long, for the handles that are still open.
-_GRACE = 86_400 * SECOND
+_GRACE = DAY
 
 
 class _Name(NamedTuple):

@@ -10,6 +10,7 @@ import numpy as np
 from hpcperf.model.metrics import Metric
 from hpcperf.model.shapes import NONE, Array, SeriesInfo
 from hpcperf.model.site import Sensor
+from hpcperf.model.statistics import weighted_median
 from hpcperf.model.times import Clock, parse_duration
 from hpcperf.model.units import answer_unit, comparable, conversion
 from hpcperf.store.manifest import SourceId, SourceInfo
@@ -184,10 +185,7 @@ def _usual_step(tracks: list[Track]) -> int:
     ordered = sorted(tracks, key=lambda track: track.first)
     steps = [(track.info.step, max(track.info.readings - 1, 1)) for track in tracks if track.info.step]
     steps += [(b.first - a.last, 1) for a, b in pairwise(ordered) if b.first > a.last]
-    if not steps:
-        return 0
-    lengths, counts = np.array(sorted(steps)).T
-    return int(lengths[np.searchsorted(np.cumsum(counts), counts.sum() / 2)])
+    return weighted_median(*np.array(steps).T) if steps else 0
 
 
 def tracks_of(part: StoredPart) -> Iterator[Track]:

@@ -11,12 +11,12 @@ import pandas as pd
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.metrics import words_of
 from hpcperf.model.shapes import Array
+from hpcperf.model.units import JOULES_PER_KWH
 from hpcperf.readers.options import Options
 from hpcperf.tuning.sweeps.reading import source_of
 from hpcperf.tuning.sweeps.sheet import Sheet
 from hpcperf.tuning.sweeps.sweep import Knob, Sweep
 
-_JOULES_PER_KWH = 3.6e6
 _PRICE = re.compile(r"\b(price|cost|rate|usd|eur|gbp|chf|hourly|preis)\b")
 _PERIODS = {"s|sec|second": 1, "min|minute": 60, "d|day|daily": 86400, "month|monthly|mo|year|yearly|yr|kwh": 0}
 _COUNTS = ("nodes", "nnodes", "instances", "machines")
@@ -35,7 +35,7 @@ class Prices:
         """NaN for a configuration that has no price."""
         rate = self._matched(rows)["#price"].to_numpy() if self.offers is not None else 0.0
         machines = self.count.numbers(rows[self.count.name]) if self.count else 1.0
-        return np.asarray(rate * machines * np.asarray(time) + self.per_kwh * np.asarray(energy) / _JOULES_PER_KWH)
+        return np.asarray(rate * machines * np.asarray(time) + self.per_kwh * np.asarray(energy) / JOULES_PER_KWH)
 
     def priced(self, rows: pd.DataFrame) -> pd.DataFrame:
         rows = rows.assign(cost=self.cost(rows, rows["time"], rows["energy"]))

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hpcperf.analysis.matching_records import COLLECTIVE, RECEIVE, SEND, UNUSABLE
 from hpcperf.kernels import waits as kernel
+from hpcperf.model.messages import COLLECTIVE, RECEIVE, SEND, UNUSABLE
 from hpcperf.model.shapes import Array
 
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from hpcperf.analysis.align import estimate_rank_clocks, with_clocks
 from hpcperf.analysis.matching import Collectives, Instances, Messages
-from hpcperf.analysis.matching_records import COLLECTIVE, RECEIVE
 from hpcperf.diagnosis.replay.channels import Channels
 from hpcperf.diagnosis.replay.exchange import Exchange
 from hpcperf.diagnosis.replay.layout import Layout
 from hpcperf.kernels import waits as kernel
 from hpcperf.kernels.groups import group_rows
+from hpcperf.model.messages import COLLECTIVE, RECEIVE
 from hpcperf.model.shapes import MISSING, Array, take
 from hpcperf.model.times import SECOND
 from hpcperf.parallel import run_all

@@ -5,17 +5,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from hpcperf.analysis.matching_records import (
-    OTHER,
-    RECEIVE,
-    SEND,
-    UNEVEN,
-    RecordReader,
-    Stretch,
-    flow_of,
-    kind_codes,
-    rows_in,
-)
+from hpcperf.analysis.matching_records import UNEVEN, RecordReader, Stretch, flow_of, kind_codes, rows_in
 from hpcperf.diagnosis.replay.exchange import Exchange
 from hpcperf.diagnosis.replay.layout import Layout
 from hpcperf.diagnosis.replay.requests import RequestCalls
@@ -23,6 +13,7 @@ from hpcperf.diagnosis.roles import path_roles
 from hpcperf.kernels.compiler import read_only
 from hpcperf.kernels.groups import extreme_rows, float_sums, group_counts, group_rows, refine
 from hpcperf.kernels.waits import IS_UNEVEN, add_states, classify, file_records
+from hpcperf.model.messages import OTHER, RECEIVE, SEND
 from hpcperf.model.shapes import MISSING, Array, Columns, concatenate, take
 from hpcperf.parallel import map_reduce
 from hpcperf.store.runs import Run, RunTable

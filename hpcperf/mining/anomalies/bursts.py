@@ -10,13 +10,13 @@ from hpcperf.mining.anomalies.finding import MOST_FINDINGS, Finding
 from hpcperf.mining.reporting import FALSE_ALARMS, figure
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.shapes import MISSING, NONE, Array
-from hpcperf.model.times import SECOND, Clock, format_duration
+from hpcperf.model.times import DAY, SECOND, Clock, format_duration
 from hpcperf.query.log_rows import ChunkLines
 from hpcperf.query.log_tables import LogTable
 from hpcperf.query.scope import Scope
 
 _USUAL_STEP, _FEWEST_STEPS, _MOST_STEPS = 60 * SECOND, 60, 1 << 31
-_DAY, _FEWEST_LINES = 86_400 * SECOND, 10
+_FEWEST_LINES = 10
 #: Outside its burst, a rare template has at most this share of the log's lines, or is in at most that of its steps.
 _RARE_LINES, _RARE_STEPS = 0.01, 0.1
 #: A template that has come in a bunch of at least a quarter the size on this many other occasions has a habit.
@@ -65,12 +65,12 @@ def _scored(episodes: pd.DataFrame, steps: int, lines: int, tests: int) -> pd.Da
 
 def _unscheduled(found: pd.DataFrame, step: int, steps: int) -> pd.DataFrame:
     """Without what comes at the same time on every day. A short log has too few days for that to be a habit."""
-    days = max(steps * step // _DAY, 2)
-    if days > _HABIT or 10 * step > _DAY:
+    days = max(steps * step // DAY, 2)
+    if days > _HABIT or 10 * step > DAY:
         return found
     episodes = found[["template", "first", "lines"]].reset_index(names="episode")
     pairs = episodes.merge(episodes, on="template", suffixes=("", "_other"))
-    apart = ((pairs["first"] - pairs["first_other"]) * step + step) % _DAY
+    apart = ((pairs["first"] - pairs["first_other"]) * step + step) % DAY
     is_alike = (apart <= 2 * step) & (4 * pairs["lines_other"] >= pairs["lines"])
     return found[is_alike.groupby(pairs["episode"]).sum().reindex(found.index) < days]
 

@@ -10,13 +10,14 @@ import pandas as pd
 from scipy import special
 
 from hpcperf.mining.anomalies.finding import Finding
-from hpcperf.mining.reporting import FALSE_ALARMS, MAD_TO_SIGMA, figure
+from hpcperf.mining.reporting import FALSE_ALARMS, figure
 from hpcperf.mining.stages.checkpoints import Marking, read_checkpoints
 from hpcperf.mining.stages.executions import executions_of
 from hpcperf.mining.stages.models import model_stages
 from hpcperf.mining.telemetry import usage_by_job
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.shapes import MISSING, NONE, Array
+from hpcperf.model.statistics import MAD_TO_SIGMA
 from hpcperf.model.times import Clock
 from hpcperf.query.answer import answer
 from hpcperf.query.parser import parse

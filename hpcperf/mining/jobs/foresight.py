@@ -8,7 +8,7 @@ import pandas as pd
 from hpcperf.kernels.groups import group_rows
 from hpcperf.mining.jobs.features import Jobs
 from hpcperf.model.shapes import Array
-from hpcperf.model.times import SECOND
+from hpcperf.model.times import DAY, SECOND
 
 #: A history's failure rate starts as that of this many jobs with an even chance.
 _PRIOR_JOBS = 2
@@ -63,7 +63,7 @@ def known_at_submission(
         "memory requested": _requested_memory(jobs, rows),
     }
     columns = {name: np.log1p(np.maximum(values, 0)) for name, values in requests.items()}
-    days = submits[rows] / (86_400 * SECOND)
+    days = submits[rows] / DAY
     columns |= {"time of day (sine)": np.sin(2 * np.pi * days), "time of day (cosine)": np.cos(2 * np.pi * days)}
     columns["weekend"] = ((days + 3) % 7 >= 5).astype(float)  # 1970 began on a Thursday
     origin = min(submits[judged].min(), ends[judged].min())

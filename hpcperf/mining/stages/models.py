@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from hpcperf.mining.reporting import FALSE_ALARMS, MAD_TO_SIGMA
+from hpcperf.mining.reporting import FALSE_ALARMS
 from hpcperf.mining.stages.checkpoints import FEATURE
 from hpcperf.mining.stages.executions import Executions
 from hpcperf.mining.stages.regression import fit_stage, independent_columns
 from hpcperf.model.errors import listing
 from hpcperf.model.shapes import Array
+from hpcperf.model.statistics import MAD_TO_SIGMA
 from hpcperf.parallel import run_all
 from hpcperf.query.scope import Scope
 

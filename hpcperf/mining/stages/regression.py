@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from hpcperf.mining.reporting import MAD_TO_SIGMA
 from hpcperf.model.shapes import Array
+from hpcperf.model.statistics import MAD_TO_SIGMA
 
 _HUBER, _OUTLYING, _ROUNDS, _SETTLED = 1.345, 4.5, 30, 0.05
 #: No execution is taken to be more precise than this share of the median one.
