@@ -194,7 +194,8 @@ def split_lines(data: Array, edges: Array, chosen: Array, kinds: Array, fields: 
             kinds[line] = BLANK if start == stop else COMMENT
         elif not (data[start] == _TAB and end > word) and _split_sample(data, start, stop, fields[line]):
             kinds[line] = SAMPLE
-        elif word > start and end > word:
+        # Pasting loses a frame's indent.
+        elif end > word and (word > start or (end - word > 3 and data[stop - 1] == _CLOSE)):
             kinds[line] = FRAME
             _split_symbol(data, end, stop, fields[line])
         else:
