@@ -5,7 +5,8 @@ from collections import defaultdict
 
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.metrics import words_of
-from hpcperf.query.meters import NodeMeters, choose_meters, is_meter
+from hpcperf.query.meter_choice import NodeMeters, choose_meters
+from hpcperf.query.meters import is_meter
 from hpcperf.query.reduction import Reduction
 from hpcperf.query.scope import Scope
 from hpcperf.query.vocabulary import Measure

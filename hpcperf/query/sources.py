@@ -6,7 +6,8 @@ from dataclasses import replace
 from hpcperf.model.errors import listing
 from hpcperf.model.shapes import NONE
 from hpcperf.model.site import TOPOLOGY_KEYS
-from hpcperf.query.meters import NodeMeters, is_meter, level_of
+from hpcperf.query.meter_choice import NodeMeters
+from hpcperf.query.meters import is_meter, level_of
 from hpcperf.query.reduction import Reduction
 from hpcperf.query.roles import choose_it_meters
 from hpcperf.query.scope import Scope
