@@ -6,7 +6,7 @@ import otf2
 import pytest
 from samples import answers, notes
 from skewed import write_mpi_trace
-from trace_writers import otf2_archive
+from trace_writers import CaliFile, otf2_archive
 
 import hpcperf
 from hpcperf.model.errors import HpcperfError
@@ -28,6 +28,23 @@ def flight_times(store):
     channel = ["sender", "receiver", "tag"]
     sends, receives = (f.assign(n=f.groupby(channel).cumcount()).set_index([*channel, "n"]) for f in (sends, receives))
     return (receives["time"] - sends["time"]).to_numpy().astype(np.int64)
+
+
+def test_a_send_that_is_stamped_after_its_message_arrived_is_no_violation(tmp_path, ingest):
+    """Caliper stamps a send when the call is over. Here each takes 5 ms, and its message is there after 2 ms."""
+    for rank, (call, peer, done) in enumerate([("MPI_Send", "mpi.msg.dst", 5), ("MPI_Recv", "mpi.msg.src", 2)]):
+        file = CaliFile()
+        file.define("time.offset.ns", "uint", file.VALUE, unit="nsec")
+        file.define("region", properties=file.NESTED)
+        for start in range(0, 200, 10):
+            begin, end = ({"mpi.rank": rank, "time.offset.ns": (start + ms) * 10**6} for ms in (0, done))
+            file.record([("event.begin#region", call)], begin)
+            file.record([("region", call)], end | {peer: 1 - rank, "mpi.msg.size": 8, "mpi.msg.tag": 0, "mpi.comm": 0})
+            file.record([("region", call), ("event.end#region", call)], end)
+        file.save(tmp_path / f"{rank}.cali", {"starttime.sec": 1_700_000_000})
+    store = ingest(tmp_path / "*.cali")
+    assert flight_times(store).tolist() == [-3 * 10**6] * 20
+    assert "misaligned" not in notes(store, ELAPSED)
 
 
 @pytest.mark.parametrize("case", ["balanced", "barrier-imbalance", "late-sender", "lammps"])

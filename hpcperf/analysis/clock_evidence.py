@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hpcperf.analysis.matching import Collectives, Extreme, Matches, Matching, Messages
-from hpcperf.analysis.matching_records import BARRIER, N_TO_N, N_TO_ONE, ONE_TO_N, Stretch
+from hpcperf.analysis.matching_records import Stretch
 from hpcperf.kernels.groups import extreme_rows, group_rows
+from hpcperf.model.messages import BARRIER, N_TO_N, N_TO_ONE, ONE_TO_N
 from hpcperf.model.shapes import MISSING, Array, Columns, as_floats, concatenate, take
 from hpcperf.store.runs import Run
 
@@ -100,8 +101,7 @@ class Witness:
     ) -> None:  # fmt: skip
         """`stretches` may be of some ranks only. If they are cut short, the ranks' counts cannot be compared."""
         self.extents = Extents(run)
-        # Caliper writes a send's record when the call is over, and by then the message may have arrived.
-        self._records_sends_late = any(entry.part.source.format == "caliper" for entry in run.tables("messages"))
+        self._stamps_sends_late = any(entry.part.info.stamps_sends_late for entry in run.tables("messages"))
         matching: Matches = sample or Matching(run, stretches)
         self._matching = matching
         received = [pair for pair in matching.receives if pair[0] != pair[1] and matching.sends[pair]]
@@ -143,7 +143,7 @@ class Witness:
     def _of_messages(self, messages: Messages) -> Evidence:
         sends, receives = messages
         sent = sends["time"]
-        if self._records_sends_late:
+        if self._stamps_sends_late:
             sent = np.where(sends["enter"] == MISSING, sent, sends["enter"])
         ends = Extreme(sent, sends["rank"]), Extreme(receives["time"], receives["rank"])
         bounds = self._bounds(MESSAGE, *ends, receives)

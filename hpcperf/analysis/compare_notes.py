@@ -40,7 +40,7 @@ def of_sides(sides: list[Side], keys: tuple[str, ...]) -> list[str]:
     runs = [run for side in sides for run in side.runs]
     if "phase" in keys and len({run.marks_phases for run in runs}) > 1:
         notes.append("Only some of the runs mark phases, so their phases do not correspond. Compare them --by region.")
-    if any(run.metadata.get("phases") == "detected" for run in runs):
+    if any(part.info.is_detected for run in runs for part in run.parts):
         notes.append("Detected phases are numbered as they first occur in each run. Check that like has the same name.")
     if len(set(map(_locations_per_rank, runs))) > 1:
         threads = listing(f"{side.label}: {_counts(map(_locations_per_rank, side.runs))}" for side in sides)

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from hpcperf.analysis.phase_subject import DETECTED, Subject, is_detected, node_of
+from hpcperf.analysis.phase_subject import Subject, node_of
 from hpcperf.analysis.phases import Detection, phase_name
 from hpcperf.importer.parts import import_part
 from hpcperf.model.contexts import Frame
@@ -29,6 +29,8 @@ from hpcperf.store.runs import Run
 from hpcperf.store.segments import commit, new_manifest, staging
 from hpcperf.store.workspaces import turn
 
+#: What `info` shows as the format of stored phases, and the value of their run's key `phases`.
+_DETECTED = "detected"
 _LOOK_ONLY = "Without --apply, the phases are only shown."
 
 
@@ -38,7 +40,7 @@ def store_phases(catalog: Catalog, detection: Detection) -> list[str]:
     if not detection.nodes:
         return ["Nothing was stored, and nothing was removed."]
     run = run_name(catalog, subject)
-    source = SourceInfo(f"{run}.phases", "", _digest(detection), DETECTED)
+    source = SourceInfo(f"{run}.phases", "", _digest(detection), _DETECTED)
     with staging(catalog.root) as folder:
         written = import_part(partial(_fill, detection), Source(source.name), 0, Options(), folder.absolute())
         if isinstance(written, Exception):
@@ -46,6 +48,7 @@ def store_phases(catalog: Catalog, detection: Detection) -> list[str]:
         staged = folder / "segment"
         staged.mkdir()
         written.info.name = (folder / written.info.name).rename(staged / "part-0").name
+        written.info.is_detected = True
         with turn(folder):
             current = Catalog.open(catalog.root)
             refuse_conflicts(current, subject)
@@ -54,13 +57,9 @@ def store_phases(catalog: Catalog, detection: Detection) -> list[str]:
             jobs = subject.run.jobs if subject.run else [] if subject.job is None else [subject.job]
             if len(jobs) == 1:
                 manifest.options = {"set": {"job": catalog.jobs.text("job", jobs[0])}}
-            manifest.removes = [
-                (segment.name, index)
-                for segment, index, earlier in current.sources
-                if earlier.format == DETECTED and segment.manifest.run == run
-            ]
+            manifest.removes = [part.source_id for part in current.stored if part.info.is_detected and part.run == run]
             commit(catalog.root, staged, uuid.uuid4().hex[:16], manifest)
-    is_its_own = not subject.run or all(is_detected(part) for part in catalog.parts if part.run == run)
+    is_its_own = not subject.run or all(part.info.is_detected for part in catalog.parts if part.run == run)
     undo = f"--run {run}" if is_its_own else f"--source {source.name}"
     replaced = ", in place of those found before" if manifest.removes else ""
     return [f"Stored as the phases of run {run}{replaced}. To undo that: hpcperf remove STORE {undo}"]
@@ -85,7 +84,7 @@ def refuse_conflicts(catalog: Catalog, subject: Subject) -> None:
             "The readings have no wall clock and belong to no run, so stored phases could not be joined to them. "
             f"Import them again with --replace and --run NAME or --start TIME. {_LOOK_ONLY}"
         )
-    elif name in catalog.runs and not all(is_detected(part) for part in catalog.parts if part.run == name):
+    elif name in catalog.runs and not all(part.info.is_detected for part in catalog.parts if part.run == name):
         raise HpcperfError(f"The phases would be stored as run {name}, and an import has that name. Remove it first.")
     start, end = subject.window or (min(s.first for s in subject.series), max(s.last for s in subject.series))
     # A run that is there already keeps its nodes and its time, and so the others keep their shares.
@@ -110,13 +109,13 @@ def _are_in_other_jobs(subject: Subject, other: Run) -> bool:
 
 
 def _remedy(other: Run) -> str:
-    if all(map(is_detected, other.parts)):
+    if other.is_detected:
         return f"It holds phases that were detected before; remove it, or find them anew with --run {other.name}."
     return "Its own regions can be asked about." if other.locations else f"Give --run {other.name}."
 
 
 def _check_own_run(catalog: Catalog, subject: Subject, run: Run) -> None:
-    if any(part.info.locations and not is_detected(part) for part in catalog.parts if part.run == run.name):
+    if any(part.info.locations and not part.info.is_detected for part in catalog.parts if part.run == run.name):
         raise HpcperfError(
             f"Run {run.name} is traced, and detected phases would count its time and energy twice. To make some of its "
             f"regions phases, import it again with --phase PATTERN --replace. {_LOOK_ONLY}"
@@ -136,7 +135,7 @@ def _digest(detection: Detection) -> str:
 def _fill(detection: Detection, part: Part) -> None:
     subject = detection.subject
     part.is_trace, part.clock = True, Clock.UTC if subject.timebase == "UTC" else Clock.RELATIVE
-    part.metadata = {"phases": DETECTED}
+    part.metadata = {"phases": _DETECTED}
     metrics = listing(channel.name for channel in detection.channels)
     part.note(
         "assumed",
@@ -145,7 +144,7 @@ def _fill(detection: Detection, part: Part) -> None:
     frames = Frames()
     kinds = max(int(node.kinds.max()) for node in detection.nodes) + 1
     ids = np.array([frames.add(part.region(phase_name(kind), phase=True)) for kind in range(kinds)])
-    unknown = frames.add(Frame("phases", DETECTED, region=False))
+    unknown = frames.add(Frame("phases", _DETECTED, region=False))
     by_node = {node.segments.node: node for node in detection.nodes}
     for location in _locations(subject):
         timeline = Timeline(part, frames, part.add_location(location))

@@ -20,11 +20,9 @@ from hpcperf.query.signals import Signal
 from hpcperf.query.sources import signals_for
 from hpcperf.query.vocabulary import Measure, find_measure
 from hpcperf.store.catalog import Catalog
-from hpcperf.store.runs import Run, StoredPart
+from hpcperf.store.runs import Run
 from hpcperf.store.series import Series
 
-#: The format of the source that stored phases come from.
-DETECTED = "detected"
 _MOST_METRICS = 8
 #: Gauges that follow a program at once. Temperatures lag behind it, and levels such as the memory in use build up.
 _ACTIVITY = re.compile(r"flop|\b(bw|bandwidth|throughput|rate|ipc|cpi|util\w*|busy|cpu usage|cpu user)\b")
@@ -86,7 +84,7 @@ def choose_subject(catalog: Catalog, run: str | None, job: str | None, nodes: Se
 
 
 def _only_one(catalog: Catalog) -> tuple[str | None, str | None]:
-    runs = [name for name, run in catalog.runs.items() if not all(map(is_detected, run.parts))]
+    runs = [name for name, run in catalog.runs.items() if not run.is_detected]
     if len(runs) == 1 and len(catalog.jobs) <= 1:
         return runs[0], None
     if not runs and len(catalog.jobs) <= 1:
@@ -239,7 +237,3 @@ def _usual_step(series: Sequence[Series], subject: Subject) -> int:
             step = track.info.step or one.step
             seconds[step] += min(max(min(track.last, end) - max(track.first, start), 0), step * track.info.readings)
     return max(sorted(seconds), key=seconds.__getitem__, default=0)
-
-
-def is_detected(part: StoredPart) -> bool:
-    return part.source.format == DETECTED

@@ -58,6 +58,17 @@ class ContextTree:
             context = self.parents[context]
         return context
 
+    def subtrees(self) -> tuple[Array, Array]:
+        """Each context's place in depth-first order, and the place after all that it encloses."""
+        sizes = [1] * len(self)
+        for context in range(len(self) - 1, ROOT, -1):
+            sizes[self.parents[context]] += sizes[context]
+        places, free = [0] * len(self), [1] * len(self)
+        for context, parent in enumerate(self.parents[1:], 1):
+            places[context], free[context] = free[parent], free[parent] + 1
+            free[parent] += sizes[context]
+        return np.array(places, np.int64), np.add(places, sizes)
+
     def marks_phases(self) -> bool:
         return any(frame.phase for frame in self.frames)
 

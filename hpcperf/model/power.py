@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from hpcperf.model.errors import HpcperfError
+from hpcperf.model.versions import decode_saved
 
 #: The pure patterns of a profile. Its other patterns are mixes of these.
 BOUNDS = ("compute", "memory", "communication", "io")
@@ -77,7 +78,7 @@ def read_plan(path: str | os.PathLike[str]) -> Plan:
 
 def _read(path: Path, kind: type[_File], described: str) -> _File:
     try:
-        return msgspec.json.decode(path.expanduser().read_text(encoding="utf-8-sig"), type=kind)
+        return decode_saved(path, path.expanduser().read_text(encoding="utf-8-sig"), kind)
     except OSError as problem:
         raise HpcperfError(f"{path}: cannot be read: {problem.strerror}.") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as problem:

@@ -176,7 +176,7 @@ class Tenancy:
 def _refuse_outdated_phases(asked: list[Run], reached: list[Run]) -> None:
     """Detected phases are not stored beside another run, but one can come later, and they would take from its share."""
     for detected in reached:
-        if not (sources := [part.source.name for part in detected.parts if part.source.format == "detected"]):
+        if not (sources := [part.source.name for part in detected.parts if part.info.is_detected]):
             continue
         # Phases that were added to an imported run leave its share as it was, unless a trace has joined that run.
         for other in reached if detected.name.startswith("detected") else [detected]:
@@ -184,8 +184,8 @@ def _refuse_outdated_phases(asked: list[Run], reached: list[Run]) -> None:
             shared = min(other.end, detected.end) - max(other.start, detected.start)
             is_meanwhile = other.timebases == detected.timebases and shared > 0
             is_here = "" in detected.nodes or bool({"", *detected.nodes} & set(other.nodes))
-            is_measured = any(part.source.format != "detected" for part in other.parts)
-            if is_measured and is_meanwhile and is_here and not is_apart and (detected in asked or other in asked):
+            is_asked = detected in asked or other in asked
+            if is_meanwhile and is_here and is_asked and not (is_apart or other.is_detected):
                 raise HpcperfError(
                     f"Run {other.name} is on the nodes and in the time of phases that were detected before, which "
                     f"would take from its share. Remove them with: hpcperf remove STORE --source {sources[0]}"

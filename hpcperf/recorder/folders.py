@@ -12,6 +12,7 @@ import msgspec
 
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.recording import Recording
+from hpcperf.model.versions import decode_saved
 from hpcperf.runtime import spool
 from hpcperf.runtime.spool import Header
 
@@ -58,7 +59,8 @@ class SpoolFolder:
         raise FileNotFoundError(f"{self.path} holds no recording")
 
     def recording(self) -> Recording:
-        return msgspec.json.decode(self.anchor.read_bytes(), type=Recording)
+        anchor = self.anchor
+        return decode_saved(anchor, anchor.read_bytes(), Recording)
 
     def headers(self, role: str) -> list[Header]:
         return list(filter(None, map(spool.read_header, self.path.glob(f"{role}-*.spool"))))

@@ -12,6 +12,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
+#: It ends with the format's version. Programs are built with hpcperf.h, so every version must stay readable.
 MAGIC = b"HPCSPL01"
 _HEADER = struct.Struct("<8s5q64s")
 HEADER_BYTES = _HEADER.size

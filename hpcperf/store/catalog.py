@@ -13,19 +13,20 @@ from hpcperf.store import links
 from hpcperf.store.allocations import Allocations
 from hpcperf.store.corrections import alignments_in_force, corrected_parts
 from hpcperf.store.logs import Logs
+from hpcperf.store.losses import whole_segments
 from hpcperf.store.manifest import Alignment, PartInfo, SourceInfo
-from hpcperf.store.merges import live_parts, read_segments, without_stale_merges
+from hpcperf.store.merges import live_parts, without_stale_merges
 from hpcperf.store.nodes import NodeNames
 from hpcperf.store.records import Records
 from hpcperf.store.runs import Run, StoredPart
-from hpcperf.store.segments import Segment, is_store
+from hpcperf.store.segments import Segment, is_store, removed_sources
 from hpcperf.store.series import Series, join_series
 
 
 class Catalog:
     def __init__(self, root: Path, segments: list[Segment], alignments: dict[str, Alignment] | None = None) -> None:
         """`alignments`, by run, stand in for the stored ones."""
-        removed = {entry for segment in segments for entry in segment.manifest.removes}
+        removed = removed_sources(segments)
         segments = without_stale_merges(segments, removed)
         self.root, self.segments = root, segments
         #: The sources that no later segment has superseded, oldest first, with their segment and index in it.
@@ -47,7 +48,7 @@ class Catalog:
     @classmethod
     def open(cls, root: Path, may_be_new: bool = False) -> "Catalog":
         if is_store(root):
-            return cls(root.absolute(), read_segments(root.absolute()))
+            return cls(root.absolute(), whole_segments(root.absolute()))
         if may_be_new:
             return cls(root.absolute(), [])
         problem = "is not an hpcperf store" if root.exists() else "does not exist"

@@ -1,6 +1,5 @@
 """Puts stored alignments in force: which are still valid, and what each does to each track. See docs/clocks.md."""
 
-import uuid
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -13,7 +12,7 @@ from hpcperf.model.shapes import SeriesInfo
 from hpcperf.model.times import SECOND, Clock, format_stamp
 from hpcperf.store.manifest import Alignment, PartInfo, SensorCorrection, SourceId
 from hpcperf.store.runs import StoredPart
-from hpcperf.store.segments import Segment, commit, new_manifest, staging
+from hpcperf.store.segments import Segment, amend, new_manifest
 from hpcperf.store.warps import NO_WARP, Warp
 
 #: The most that a sensor's time is stretched to get from one run's correction to the next's.
@@ -41,8 +40,7 @@ def store_alignments(root: Path, segments: list[Segment], alignments: list[Align
     """Each replaces its run's earlier one. One that holds no correction undoes it."""
     manifest = new_manifest(segments)
     manifest.alignments = alignments
-    with staging(root) as folder:
-        commit(root, folder / "segment", uuid.uuid4().hex[:16], manifest)
+    amend(root, manifest)
 
 
 def is_sensor(part: StoredPart) -> bool:

@@ -17,6 +17,9 @@ from hpcperf.store.chunks import describe_array, describe_group, read_chunk, wri
 from hpcperf.store.runs import StoredPart
 from hpcperf.store.segments import DERIVED, staging
 
+#: Part of every name, so that no hpcperf finds what another has derived in another way. Raise it with any change to
+#: the layout or the values of cubes, totals or zoom levels.
+DERIVED_VERSION = 1
 #: A chunk holds every row for about this many cells' worth of time.
 _CHUNK_CELLS = 1 << 17
 
@@ -54,7 +57,7 @@ def derived_name(subject: str, parts: Iterable[StoredPart], site: Site) -> str:
     inputs = sorted({part.identity for part in parts})
     digests = (
         hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:12]
-        for value in (subject, [inputs, site, setting("gap-steps")])
+        for value in (subject, [DERIVED_VERSION, inputs, site, setting("gap-steps")])
     )
     return "-".join(digests)
 

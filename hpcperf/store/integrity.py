@@ -8,9 +8,18 @@ from hpcperf.model.errors import HpcperfError
 from hpcperf.parallel import run_all
 from hpcperf.store.catalog import Catalog
 from hpcperf.store.chunks import TEXT, read_chunk
+from hpcperf.store.losses import describe_loss, lost_segments
 from hpcperf.store.manifest import PartInfo
 from hpcperf.store.merges import merges_in_use, stand_in
-from hpcperf.store.segments import SEGMENTS, Segment, is_store, read_manifest, segment_folders
+from hpcperf.store.segments import (
+    SEGMENTS,
+    Segment,
+    is_store,
+    read_ledger,
+    read_manifest,
+    removed_sources,
+    segment_folders,
+)
 
 _FILES_PER_TASK = 256
 #: A source's name, a Zarr group or array, and either `read_chunk`'s other arguments, or None for its description.
@@ -22,13 +31,15 @@ def find_faults(root: Path) -> tuple[list[tuple[str, str]], list[str]]:
     if not is_store(root):
         Catalog.open(root)  # which refuses it
     root = root.absolute()
-    faults, segments = [], []
+    faults, segments, ledger = [], [], read_ledger(root)
     for folder in sorted(segment_folders(root)):
         try:
             segments.append(Segment(folder, read_manifest(folder)))
         except HpcperfError as problem:
             faults.append((f"segment {folder.name}", str(problem)))
-    removed = {entry for segment in segments for entry in segment.manifest.removes}
+    for name, entry in lost_segments(root, ledger, segments).items():
+        faults.append((f"segment {name}", describe_loss(root, name, entry)))
+    removed = removed_sources(segments)
     files: list[_File] = [("the store", root, None), ("the store", root / SEGMENTS, None)]
     for segment in segments:
         for part in segment.manifest.parts:

@@ -1,10 +1,16 @@
-"""What a segment says about itself. It is kept in the attributes of the segment's Zarr group."""
+"""What a segment says about itself. It is kept in the attributes of the segment's Zarr group.
 
+The fields' names are the format, and so are their defaults, which are not written; that holds for the structs from
+`model` too. Neither may change. A new field that a reader cannot ignore needs a new FORMAT_VERSION.
+"""
+
+from pathlib import PurePath
 from typing import Any
 
 from msgspec import Struct
 
 from hpcperf.model.contexts import Frame
+from hpcperf.model.errors import listing
 from hpcperf.model.metrics import Metric
 from hpcperf.model.notes import Note
 from hpcperf.model.shapes import Location, SeriesInfo, Shape
@@ -91,6 +97,10 @@ class PartInfo(Struct, omit_defaults=True, gc=False):
     metadata: dict[str, str] = {}
     lineage: Lineage | None = None  # of a merged part
     variables: list[VariableRange] = []
+    #: Whether a send is stamped when its call is over, and so perhaps after the message has arrived.
+    stamps_sends_late: bool = False
+    #: Whether its states are phases that were detected from sensors, and not measured.
+    is_detected: bool = False
 
     @property
     def group(self) -> str:
@@ -152,6 +162,8 @@ class Manifest(Struct, omit_defaults=True):
     removes: list[SourceId] = []
     #: Corrections of clocks. Each replaces any earlier one of its run.
     alignments: list[Alignment] = []
+    #: The lost segments that the store goes on without.
+    forgets: list[str] = []
 
     def stands_alone(self, source: int) -> bool:
         """Whether a source is the site's own data, on the wall clock, whichever run it was imported with."""
@@ -161,6 +173,33 @@ class Manifest(Struct, omit_defaults=True):
     def is_beside_run(self, source: int) -> bool:
         """Whether it is such a source, and came with traces, which are what the run's name is for."""
         return self.stands_alone(source) and any(part.is_trace for part in self.parts)
+
+
+class LedgerEntry(Struct, omit_defaults=True, gc=False):
+    #: In words, for the message about its loss.
+    holds: str
+    sources: int = 0
+    #: Whether it acts on other segments, and so is needed even if its own sources are removed.
+    amends: bool = False
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "LedgerEntry":
+        amendments = {
+            "the site file": manifest.site is not None,
+            "the removal of earlier imports": bool(manifest.removes or manifest.forgets),
+            "corrections of clocks": bool(manifest.alignments),
+        }
+        sources = listing((PurePath(source.name).name for source in manifest.sources), 2)
+        held = [f"run {manifest.run} ({sources})" if manifest.run else sources] * bool(sources)
+        held += [what for what, is_held in amendments.items() if is_held]
+        return cls(" and ".join(held), len(manifest.sources), any(amendments.values()))
+
+
+class Ledger(Struct):
+    """Every segment that was committed, by its name. It is in the attributes of the store's own group."""
+
+    version: int
+    segments: dict[str, LedgerEntry]
 
 
 class MergedPart(Struct):

@@ -162,6 +162,15 @@ class Run:
         return np.array(self.tree.parents, np.int32)
 
     @cached_property
+    def subtrees(self) -> tuple[Array, Array]:
+        return self.tree.subtrees()
+
+    @cached_property
+    def is_detected(self) -> bool:
+        """Whether it holds nothing but phases that were detected from sensors."""
+        return all(part.info.is_detected for part in self.parts)
+
+    @cached_property
     def has_reduced_totals(self) -> bool:
         return any(place.rank is None for place in self.locations)
 

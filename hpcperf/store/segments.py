@@ -1,9 +1,10 @@
-"""The store's directory: listing its segments, and adding one with a single rename."""
+"""The store's directory: listing its segments, adding one with a single rename, and entering it in the ledger."""
 
 import errno
 import json
 import os
 import time
+import uuid
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -16,12 +17,13 @@ from typing import TypeVar
 import msgspec
 
 from hpcperf.model.errors import HpcperfError
+from hpcperf.model.versions import NewerFormatError, check_version
 from hpcperf.store.chunks import group_metadata
-from hpcperf.store.manifest import FORMAT_VERSION, Manifest, Merge, SourceId
+from hpcperf.store.manifest import FORMAT_VERSION, Ledger, LedgerEntry, Manifest, Merge, SourceId
 from hpcperf.store.workspaces import sweep, workspace
 
 SEGMENTS, DERIVED, STAGING = "segments", "derived", ".staging"
-T = TypeVar("T", Manifest, Merge)
+T = TypeVar("T", Manifest, Merge, Ledger)
 _NO_ROOM = "Free some space, or put the store elsewhere, and run the command again."
 _NO_WRITING = "Copy the store, or ask its owner to run the command."
 _REMEDIES = {
@@ -74,6 +76,10 @@ def segment_folders(root: Path) -> list[Path]:
         return [Path(entry.path) for entry in entries if entry.is_dir() and not entry.name.startswith(".")]
 
 
+def removed_sources(segments: list[Segment]) -> set[SourceId]:
+    return {source for segment in segments for source in segment.manifest.removes}
+
+
 def read_manifest(folder: Path) -> Manifest:
     return read_described(folder, Manifest)
 
@@ -84,18 +90,41 @@ def read_described(folder: Path, kind: type[T]) -> T:
     try:
         attributes = msgspec.json.decode(path.read_bytes(), type=_Group).attributes
         described, checksum = attributes.hpcperf, attributes.hpcperf_crc32
-        if (stored_version := msgspec.json.decode(described, type=_Versioned).version) <= FORMAT_VERSION:
-            if checksum is not None and not _has_checksum(described, checksum):
-                raise ValueError("its checksum is wrong")
-            return msgspec.json.decode(described, type=kind)
+        check_version(folder, "store", msgspec.json.decode(described, type=_Versioned).version, FORMAT_VERSION)
+        if checksum is not None and not _has_checksum(described, checksum):
+            raise ValueError("its checksum is wrong")
+        return msgspec.json.decode(described, type=kind)
+    except NewerFormatError:
+        raise
     except (OSError, ValueError, RecursionError, msgspec.MsgspecError) as problem:
         raise HpcperfError(
-            f"{path}: the description of this segment is missing or damaged ({problem}). "
-            "Restore it from a copy, or delete the segment's directory and import its sources again."
+            f"{path}: the description of this segment is missing or damaged ({problem}). Restore it from a copy. "
+            "Or delete the segment's directory; hpcperf check then says what it held, and how to go on without it."
         ) from None
-    raise HpcperfError(
-        f"{folder} has store format {stored_version}, and this hpcperf reads up to {FORMAT_VERSION}. Upgrade hpcperf."
-    )
+
+
+def read_ledger(root: Path) -> dict[str, LedgerEntry]:
+    """Read it before listing the segments, which then include all that it names. A damaged one names none."""
+    try:
+        return read_described(root, Ledger).segments
+    except NewerFormatError:
+        raise
+    except HpcperfError:
+        return {}
+
+
+def _update_ledger(root: Path, scratch: Path, known: dict[str, Manifest]) -> None:
+    """Enter every segment that it lacks. So one that a crash or a simultaneous writer left out is entered later."""
+    with suppress(OSError, HpcperfError):  # the segments have landed, and answers do not need the ledger
+        ledger = read_ledger(root)
+        fresh = [folder for folder in segment_folders(root) if folder.name not in ledger]
+        for folder in sorted(fresh):
+            ledger[folder.name] = LedgerEntry.of(known.get(folder.name) or read_manifest(folder))
+        if fresh:
+            draft = scratch / "ledger.json"
+            draft.write_text(description(Ledger(FORMAT_VERSION, ledger)))
+            _sync(draft)
+            draft.replace(root / "zarr.json")
 
 
 def _has_checksum(described: msgspec.Raw, checksum: int) -> bool:
@@ -105,7 +134,7 @@ def _has_checksum(described: msgspec.Raw, checksum: int) -> bool:
     )
 
 
-def description(described: Manifest | Merge) -> str:
+def description(described: Manifest | Merge | Ledger) -> str:
     """The metadata of a group that holds `described` in its attributes, with a checksum."""
     attributes = msgspec.to_builtins(described)
     text = json.dumps(attributes)
@@ -153,10 +182,10 @@ def _is_unfinished(root: Path) -> bool:
 
 
 def clean_up(root: Path) -> None:
-    """Delete the leftovers of dead imports, if the store can be written."""
+    """Delete the leftovers of dead imports, and enter what they committed, if the store can be written."""
     if (root / STAGING).exists():
-        with suppress(HpcperfError), staging(root):
-            pass
+        with suppress(HpcperfError), staging(root) as folder:
+            _update_ledger(root, folder, {})
 
 
 def commit(root: Path, staged: Path, name: str, manifest: Manifest, synced: Collection[str] = ()) -> bool:
@@ -183,7 +212,14 @@ def commit(root: Path, staged: Path, name: str, manifest: Manifest, synced: Coll
             return False
         raise
     _sync(root / SEGMENTS)
+    _update_ledger(root, staged.parent, {name: manifest})
     return True
+
+
+def amend(root: Path, manifest: Manifest) -> None:
+    """Commit a segment that holds no data."""
+    with staging(root) as folder:
+        commit(root, folder / "segment", uuid.uuid4().hex[:16], manifest)
 
 
 def sync_tree(top: Path) -> None:

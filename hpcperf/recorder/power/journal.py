@@ -16,6 +16,7 @@ from typing import Self
 import msgspec
 
 from hpcperf.model.errors import HpcperfError
+from hpcperf.model.versions import decode_saved
 from hpcperf.recorder.power.devices import Device, Setting
 from hpcperf.recorder.sysfs import read_text
 from hpcperf.runtime import spool
@@ -25,7 +26,7 @@ _RUN = Path("/run/hpcperf")
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
-class _State(msgspec.Struct):
+class _State(msgspec.Struct, tag_field="format", tag="hpcperf-power-state-1"):
     """It names devices and holds numbers, so no path that is written to ever comes from it."""
 
     boot: str
@@ -133,7 +134,7 @@ class Journal:
             return
         with os.fdopen(_open_own(self._path, os.O_RDONLY), "rb") as file:
             try:
-                state = msgspec.json.decode(file.read(), type=_State)
+                state = decode_saved(self._path, file.read(), _State)
             except msgspec.DecodeError as problem:
                 raise HpcperfError(
                     f"{self._path} is damaged ({problem}). Check the node's settings, and then remove it."
