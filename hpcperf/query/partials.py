@@ -54,6 +54,19 @@ def summarise(groups: Array, size: int, inputs: Columns) -> Columns:
     return statistics
 
 
+def summarise_ranges(statistics: Columns, starts: Array, stops: Array) -> Columns:
+    """Sums and extremes over ranges of rows, which may overlap. They must be sorted by their starts to be quick."""
+    edges, ranged = np.column_stack([starts, stops]).ravel(), {}
+    for name, values in statistics.items():
+        padded = np.append(values, values[:1])  # a range may stop at the end
+        if name in _PICKED:
+            ranged[name] = (np.maximum if _PICKED[name][1] else np.minimum).reduceat(padded, edges)[::2]
+        else:
+            exact = group_sums(np.zeros(len(values), np.int32), values, 1).dtype
+            ranged[name] = np.add.reduceat(padded, edges, dtype=exact)[::2]
+    return ranged
+
+
 def regroup(partial: Partial) -> Partial:
     """Merge the rows that have the same keys."""
     groups, first = group_keys(partial.keys, len(partial))

@@ -14,15 +14,18 @@ from hpcperf.kernels.groups import expand_ranges, group_rows
 from hpcperf.model.contexts import ROOT
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.settings import setting
-from hpcperf.model.shapes import NONE, Array, Columns, is_missing, take
+from hpcperf.model.shapes import Array, Columns, is_missing, take
 from hpcperf.query.calendar import MONTH, calendar_edges
 from hpcperf.query.conditions import TIME, Lookup, moment, truth
-from hpcperf.query.partials import Partial, merge, regroup, summarise, too_many_rows
+from hpcperf.query.enclosures import credited_once, enclosing_keys, enclosures
+from hpcperf.query.partials import Partial, merge, regroup, summarise, summarise_ranges, too_many_rows
 from hpcperf.query.rows import Rows
 from hpcperf.query.syntax import Name, Node, Test
-from hpcperf.query.values import Coded, Column, decode, group_keys, select
+from hpcperf.query.values import Coded, Column, decode, ids_of, select
 
 _NOTHING = merge([])
+#: Under `inclusive`, a row that is kept is kept for each context around it. About this many are held at once.
+_KEPT_AT_ONCE = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -104,15 +107,17 @@ class Reduction:
         if rows.per_context:
             contexts = cells.ids("context") if "context" in cells.columns else np.full(cells.size, ROOT)
             statistics = rows.per_context(contexts, statistics)
-        owners, keys = self._entries(cells)
-        if not len(owners):
+        kept = self._kept(rows)
+        if self.inclusive and enclosing_keys(cells, self.names):
+            return self._with_nested(cells, statistics, kept, cell_of_row)
+        passing, keys = self._passing(cells)
+        if not len(passing):
             return _NOTHING
-        kept: Columns = {}
-        if raw := self._kept(rows):
-            counts = np.bincount(owners, minlength=cells.size)
-            row, entry = expand_ranges((np.cumsum(counts) - counts)[cell_of_row], counts[cell_of_row])
-            kept = take(raw, row) | {"group": entry}
-        return regroup(Partial(keys, take(statistics, owners), kept))
+        if kept:
+            groups = np.full(cells.size, -1)
+            groups[passing] = np.arange(len(passing))
+            kept = take(kept | {"group": groups[cell_of_row]}, (groups >= 0)[cell_of_row])
+        return regroup(Partial(keys, take(statistics, passing), kept))
 
     def _cells(self, rows: Rows) -> tuple[Rows, Array]:
         columns: dict[str, Column] = {}
@@ -134,8 +139,7 @@ class Reduction:
                 bin_of, start_of = self._bins(rows)
                 time = start_of(bin_of(time))
             columns["time"] = time if rows.on_wall_clock else time - rows.origin
-        ids = [column.codes if isinstance(column, Coded) else column for column in columns.values()]
-        cell_of_row, first = group_rows(ids, rows.size)
+        cell_of_row, first = group_rows([ids_of(column) for column in columns.values()], rows.size)
         cells = {name: select(column, first) for name, column in columns.items()}
         return replace(rows, size=len(first), columns=cells, value=None, end=None, extras={}), cell_of_row
 
@@ -161,24 +165,30 @@ class Reduction:
             return {"value": rows.value} | identity
         return {}
 
-    def _entries(self, cells: Rows) -> tuple[Array, list[Array]]:
-        """The cells that pass WHERE, in order, with their keys. Under `inclusive` a cell can be in several groups."""
-        owners = np.arange(cells.size)
-        rolled = [
-            name for name in self.names if self.inclusive and cells.depends_on(name) == "context" and name != "activity"
-        ]
-        if cells.run and not cells.run.marks_phases:
-            rolled = [name for name in rolled if name != "phase"]
-        if rolled:
-            owners, overrides = _enclosing(cells, rolled)
-            cells = cells.take(owners)
-            cells.columns |= overrides
+    def _passing(self, cells: Rows) -> tuple[Array, list[Array]]:
+        """The cells that pass WHERE, in order, with their keys."""
         passing = np.flatnonzero(np.broadcast_to(truth(self.where, _lookup(cells), cells.origin), cells.size) == 1)
-        owners, keys = owners[passing], [decode(select(cells.key(key), passing)) for key in self.keys]
-        if rolled:
-            once = group_keys([owners, *keys], len(owners))[1]
-            owners, keys = owners[once], [key[once] for key in keys]
-        return owners, keys
+        return passing, [decode(select(cells.key(key), passing)) for key in self.keys]
+
+    def _with_nested(self, cells: Rows, statistics: Columns, kept: Columns, cell_of_row: Array) -> Partial:
+        """Credit each cell to the group of every context around it."""
+        order, around, starts, stops = enclosures(cells, self.names)
+        passing, keys = self._passing(around)
+        if not len(passing):
+            return _NOTHING
+        keys, starts, stops = credited_once(keys, starts[passing], stops[passing])
+        statistics = summarise_ranges(take(statistics, order), starts, stops)
+        if not kept:
+            return regroup(Partial(keys, statistics))
+        places = np.argsort(order)[cell_of_row]
+        kept = take(kept, np.argsort(places, kind="stable"))
+        edges = np.append(0, np.cumsum(np.bincount(places, minlength=cells.size)))
+        counts, partials = edges[stops] - edges[starts], []
+        for batch in np.split(np.arange(len(counts)), np.flatnonzero(np.diff(np.cumsum(counts) // _KEPT_AT_ONCE)) + 1):
+            groups, rows = expand_ranges(edges[starts[batch]], counts[batch])
+            own = Partial([key[batch] for key in keys], take(statistics, batch), take(kept, rows) | {"group": groups})
+            partials.append(regroup(own))
+        return merge(partials)
 
 
 def _lookup(rows: Rows) -> Lookup:
@@ -188,25 +198,6 @@ def _lookup(rows: Rows) -> Lookup:
         return rows.key(node.text) if isinstance(node, Name) else None
 
     return lookup
-
-
-def _enclosing(cells: Rows, keys: list[str]) -> tuple[Array, dict[str, Column]]:
-    """One entry for each context around a cell's that sets one of the keys, with the keys' values there."""
-    run, leaves = cells.run, cells.ids("context")
-    assert run is not None
-    setters = ["region"] if {"region", "path"} & set(keys) else keys
-    sets = np.any([run.context_defines(key) for key in setters], axis=0)
-    found, cell, context = [], np.arange(cells.size), leaves
-    while len(cell):
-        found.append(np.array([cell, context])[:, sets[context]])
-        cell, context = cell[context != ROOT], run.parents[context[context != ROOT]]
-    entries = np.concatenate(found, axis=1)
-    outside = np.setdiff1d(np.arange(cells.size), entries[0])
-    entries = np.concatenate([entries, [outside, leaves[outside]]], axis=1)
-    owners, contexts = entries[:, np.argsort(entries[0], kind="stable")]
-    # A key that is set only further in, as a phase is inside main, keeps the cell's own value.
-    values = {key: run.context_values(key) for key in keys}
-    return owners, {key: Coded(np.where(v[contexts] == NONE, leaves[owners], contexts), v) for key, v in values.items()}
 
 
 def _split(rows: Rows, first: Array, counts: Array, edge_at: Callable[[Array], Array]) -> Rows:

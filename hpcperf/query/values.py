@@ -45,6 +45,11 @@ def select(column: Column, rows: Array | slice) -> Column:
     return Coded(column.codes[rows], column.values) if isinstance(column, Coded) else column[rows]
 
 
+def ids_of(column: Column) -> Array:
+    """What rows are grouped by before any text is looked up."""
+    return column.codes if isinstance(column, Coded) else column
+
+
 def decode(column: Column) -> Array:
     return column.decode() if isinstance(column, Coded) else column
 
