@@ -167,6 +167,47 @@ def test_refusals_name_the_cause(store, question, message):
         store.ask(question)
 
 
+UNITS = {
+    "sum(duration) / 4": "s",
+    "0.5 * sum(energy) / 1024": "J",
+    "-sum(duration / 4)": "s",
+    "sum(energy) / (sum(duration) / 2)": "W",
+    "(max(temp) + min(temp)) / 2": "degC",
+    "100 * sum(duration) / sum(elapsed)": "",
+    "4 / sum(duration)": "",
+    # These convert, so the old unit would be a wrong label.
+    "sum(energy) / 3.6e6": "",
+    "sum(energy) * 0.28 / (3600 * 1000)": "",
+    "sum(energy) / 60 / 60": "",
+    "sum(duration) * 1000": "",
+    "sum(duration) / 60": "",
+    "sum(calls) / 1e6": "",
+    "mean(temp) * 9 / 5 + 32": "",
+    "mean(temp) + 273.15": "",
+}
+
+
+def test_a_constant_keeps_the_unit_unless_it_converts(store):
+    result = store.ask("SELECT " + ", ".join(f'{expression} AS "{expression}"' for expression in UNITS))
+    assert result.units == UNITS
+    assert result.rows()[0]["sum(duration) / 4"] == 5
+
+
+def test_arithmetic_within_rows_has_a_unit(ingest, write):
+    jobs = write("sacct.txt", "JobID|Start|End|NodeList\n7|2026-02-25T06:13:00|2026-02-25T06:14:00|n[1-3]\n")
+    store = ingest(write("s.csv", series("rank,latency [ms]", (0, 0, 8))), format="samples")
+    hpcperf.ingest(store, jobs)
+    for question, value, unit in [
+        ("mean(latency / 4) AS x FROM samples", 0.002, "s"),
+        ("count(latency / 4) AS x FROM samples", 1, "count"),
+        ("elapsed / 4 AS x FROM jobs", 15, "s"),
+        ("sum((end - start) / 4) AS x FROM jobs", 15, "s"),
+        ("sum(elapsed * nodes / 3600) AS x FROM jobs", 0.05, ""),
+    ]:
+        result = store.ask(f"SELECT {question}")
+        assert (result.rows(), result.units) == ([{"x": pytest.approx(value)}], {"x": unit}), question
+
+
 def test_a_ranking_says_what_it_leaves_out(store):
     assert "leaves out" in notes(store, "which phase used the least energy")
 
@@ -209,6 +250,13 @@ def test_names_stay_text(ingest, write):
     assert "<script>" not in result._repr_html_()
 
 
+def test_a_metric_that_is_named_as_the_quantity_goes_before_the_others(ingest, write):
+    events = (("cache-misses:u", 10), ("LLC-load-misses", 1))
+    log = write("perf.csv", "".join(f"{t}.000000001,{n},,{name},9,100.00,,\n" for t in (1, 2) for name, n in events))
+    assert answers(ingest(log), "SELECT sum(cache_misses)") == [(20,)]
+
+
+@pytest.mark.parametrize("store", [3], ids=["tiny chunks"], indirect=True)
 def test_a_distributed_client_gives_the_same_answers(store):
     from distributed import Client
 

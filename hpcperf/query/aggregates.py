@@ -9,7 +9,6 @@ from hpcperf.model.errors import HpcperfError
 from hpcperf.model.jobs import MOMENTS
 from hpcperf.model.shapes import MISSING, Array, as_floats
 from hpcperf.model.times import SECOND
-from hpcperf.model.units import BASE_UNITS
 from hpcperf.query.binding import aggregates_in
 from hpcperf.query.calendar import MONTH, follows_calendar
 from hpcperf.query.conditions import evaluate
@@ -20,7 +19,8 @@ from hpcperf.query.rows import JOB
 from hpcperf.query.scope import Scope
 from hpcperf.query.series_aggregates import aggregate_series
 from hpcperf.query.syntax import Arithmetic, Call, Duration, Literal, Name, Node
-from hpcperf.query.table_aggregates import aggregate_tables
+from hpcperf.query.table_aggregates import aggregate_tables, unit_in_tables
+from hpcperf.query.units import unit_of, unit_of_formula
 from hpcperf.query.values import Column, encode, group_keys, is_unattributed, join_keys
 from hpcperf.query.vocabulary import (
     ATTRIBUTED,
@@ -35,8 +35,6 @@ from hpcperf.query.vocabulary import (
 )
 
 _LINEAR = ("sum", "inclusive", "integral", "increase")
-_QUOTIENTS = {("J", "s"): "W", ("J", "W"): "s"}
-_PRODUCTS = {frozenset(("W", "s")): "J", **{frozenset((unit, "count")): unit for unit in BASE_UNITS.values()}}
 
 
 @dataclass
@@ -80,22 +78,7 @@ class Joined:
         return np.array(np.broadcast_to(values, self.size), object if isinstance(values, str) else None)
 
     def unit(self, expression: Node) -> str:
-        if expression in self.units or not isinstance(expression, Arithmetic):
-            return self.units.get(expression, "s" * isinstance(expression, Duration))
-        left, right = self.unit(expression.left), self.unit(expression.right)
-        if left == right == MOMENT and expression.operator == "-":
-            return "s"
-        if MOMENT in (left, right):
-            raise HpcperfError(f"{expression}: a time can only be subtracted from another.")
-        if expression.operator in "+-":
-            if left and right and left != right:
-                raise HpcperfError(f"{expression} mixes {left} and {right}.")
-            return left or right
-        if not left or not right or (left == right and expression.operator == "/"):
-            return ""  # a constant may be a conversion, after which the unit is the user's to know
-        if expression.operator == "/":
-            return left if right == "count" else _QUOTIENTS.get((left, right), f"{left}/{right}")
-        return _PRODUCTS.get(frozenset((left, right)), f"{left}*{right}")
+        return unit_of(expression, self.units)
 
 
 def _uncertain_terms(expression: Node, bounds: dict[Node, Array]) -> list[Node]:
@@ -277,9 +260,11 @@ def _of_formula(scope: Scope, call: Call, keys: tuple[Node, ...]) -> Grouped:
                 Name(measures[node.text].tables[0].column or "") if isinstance(node, Name) else node.mapped(to_columns)
             )
 
-        return aggregate_tables(
+        unit = unit_of_formula(formula, {Name(name): unit_in_tables(measure) for name, measure in measures.items()})
+        grouped = aggregate_tables(
             scope, call, replace(some, name=str(formula)), reduction_for(scope, keys), to_columns(formula)
         )
+        return replace(grouped, unit=grouped.unit or unit)
     return _between_aggregates(scope, _moved_inside(call, formula), keys)
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hpcperf.model.errors import HpcperfError, listing, nearest
-from hpcperf.model.jobs import MOMENTS
 from hpcperf.model.shapes import MISSING, NONE, Array
 from hpcperf.model.times import SECOND
 from hpcperf.query.conditions import evaluate
@@ -15,7 +14,8 @@ from hpcperf.query.grouped import MOMENT, STATISTICS, Grouped, empty, finish
 from hpcperf.query.partials import Partial
 from hpcperf.query.reduction import Reduction
 from hpcperf.query.scope import Scope
-from hpcperf.query.syntax import Arithmetic, Call, Name, Node
+from hpcperf.query.syntax import Call, Name, Node
+from hpcperf.query.units import unit_of_formula
 from hpcperf.query.values import Coded, Column, as_numbers
 
 
@@ -99,8 +99,7 @@ class RecordTable(ABC):
             raise HpcperfError(f"{call} names no column. There are: {listing(self.names, 16)}.")
         value = RowValue(formula, frozenset(name for name in formula.names() if self.unit(name) == MOMENT))
         if not isinstance(formula, Name):
-            is_difference = isinstance(formula, Arithmetic) and formula.operator == "-"
-            return value, "s" if is_difference and set(map(str, formula.children())) <= set(MOMENTS) else ""
+            return value, unit_of_formula(formula, {Name(name): self.unit(name) for name in formula.names()})
         name = formula.text
         if value.moments and call.function not in ("min", "max", "count"):
             raise HpcperfError(f"{call}: {name} is a time, and takes min, max or count.")

@@ -117,7 +117,7 @@ class Scope:
             self.refusals.append(f"{owner} is a profile with no timeline, so it cannot be filtered or grouped by time.")
         elif clock == Clock.ORDER and (reduction.step or any(test.subject == TIME for test in reduction.tests())):
             self.refusals.append(f"The stamps of {owner} have no unit, and give order only. {UNIT_REMEDY}")
-        elif clock != Clock.UTC and self._compares_time_with(Stamp):
+        elif clock != Clock.UTC and _compare_time_with(Stamp, reduction.tests()):
             self.refusals.append(
                 f"{owner[0].upper()}{owner[1:]} has no wall clock. Give an offset from its start, such as 2.5s, or "
                 "import it again with --start TIME --replace."
@@ -126,9 +126,8 @@ class Scope:
             return True
         return False
 
-    def _compares_time_with(self, kind: type) -> bool:
-        tests = Reduction((), self.where).tests()
-        return any(isinstance(operand, kind) for test in tests if test.subject == TIME for operand in test.operands)
+    def _has_offsets(self) -> bool:
+        return _compare_time_with(Duration, Reduction((), self.where).tests())
 
     def origin_for(self, timebase: str, run: Run | None) -> int:
         """What offsets count from, for a series: the start of its run, or of the one run on its clock.
@@ -141,7 +140,7 @@ class Scope:
             self._origins[timebase] = start
         if timebase not in self._origins:
             runs = [other for other in self.runs() if timebase in other.timebases]
-            if len(runs) > 1 and self._compares_time_with(Duration):
+            if len(runs) > 1 and self._has_offsets():
                 raise HpcperfError(
                     "An offset counts from the start of a run, and several match. Add WHERE run = '...'."
                 )
@@ -150,12 +149,12 @@ class Scope:
         return self._origins[timebase]
 
     def refuse_offsets(self, reason: str) -> None:
-        if self._compares_time_with(Duration):
+        if self._has_offsets():
             raise HpcperfError(reason)
 
     def _start_of_the_job(self) -> int | None:
         """In a question that filters by jobs and names no run, offsets count from the start of its one job."""
-        names = self.where.names() if self.where and self._compares_time_with(Duration) else set()
+        names = self.where.names() if self.where and self._has_offsets() else set()
         if "run" in names or not (columns := self.job_columns(names)):
             return None
         starts = self.catalog.allocations.start[self.wanted_jobs(columns) & self.catalog.allocations.ran]
@@ -216,3 +215,7 @@ class Scope:
         holds = np.maximum(truth(self.where, lookup, origin), truth(self.where, lookup, origin, spans=True))
         changes = np.diff(np.r_[0, np.broadcast_to(holds > 0, len(edges) - 1), 0])
         return list(zip(edges[changes == 1].tolist(), edges[changes == -1].tolist(), strict=True))
+
+
+def _compare_time_with(kind: type, tests: list[Test]) -> bool:
+    return any(isinstance(operand, kind) for test in tests if test.subject == TIME for operand in test.operands)

@@ -78,7 +78,7 @@ def aggregate_tables(
         scope, f"{call} over {listing(sorted({entry.shape for entry in measure.tables}))}", pieces, reduction
     )
     counts = is_count or function == "count"
-    unit = "count" if counts else "s" if is_time else "" if formula else _unit(measure)
+    unit = "count" if counts else "s" if is_time else "" if formula else unit_in_tables(measure)
     counts = counts or (name == "bytes" and function in _SUMS and all(t.shape == "messages" for t in measure.tables))
     if not len(partial):
         return empty(len(reduction.keys), unit, counts)
@@ -141,7 +141,7 @@ def _note_rules(scope: Scope, found: InTable, reduction: Reduction) -> None:
         scope.note(f"Run {found.run.name} holds totals that were already reduced over ranks; their rank is (none).")
 
 
-def _unit(measure: Measure) -> str:
+def unit_in_tables(measure: Measure) -> str:
     units = {
         answer_unit(entry.metric.unit) if entry.metric else "B" * ("bytes" in measure.name) for entry in measure.tables
     }

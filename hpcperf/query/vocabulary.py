@@ -185,7 +185,9 @@ def find_measure(scope: Scope, name: str) -> Measure:
 
     def names(entry: InTable | Series) -> tuple[set[str], ...]:
         metric = entry.metric or Metric(getattr(entry, "column", ""))
-        return {metric.name}, {metric.name.casefold()}, set(map(str.casefold, metric.aliases)), {metric.quantity}
+        # A name with hyphens needs quotes, so cache_misses also stands for cache-misses.
+        typed = {known.replace("-", "_") for known in (metric.name, *metric.aliases)} | set(metric.aliases)
+        return {metric.name}, {metric.name.casefold()}, set(map(str.casefold, typed)), {metric.quantity}
 
     own = [InTable(run, shape) for run in runs if (shape := _built_in_shape(run, folded, scope.source))]
     for tier, wanted in enumerate((name, folded, folded, folded)):
