@@ -46,9 +46,17 @@ def test_real_power_cap_sweep_through_the_command(shared_data):
         check_front([row for row in rows if "{dataset}/{network}/{optimizer}".format(**row) == name], expected)
 
 
+def test_a_folder_and_no_flags_lead_to_the_right_ones(shared_data):
+    folder = shared_data / "sweeps/gpu-power-cap-zeus"
+    with pytest.raises(HpcperfError, match=r"Perhaps: --over batch_size,power_limit --per dataset,network,optimizer$"):
+        tune.front(folder)
+    blended = tune.suggest(folder, over="power_limit", measured_only=True, next_runs=0).notes[0]
+    assert blended.startswith("Warning") and blended.endswith("--per dataset,network,batch_size,optimizer")
+
+
 def test_real_kernel_tuner_cache(shared_data):
     folder = shared_data / "sweeps/gpu-clock-kernel-tuner"
-    check_front(tune.front(*folder.glob("*cache*.json")).rows(), expected_in(folder))
+    check_front(tune.front(folder).rows(), expected_in(folder))
 
 
 def test_real_steps_at_two_frequencies(shared_data, ingest):
@@ -68,6 +76,16 @@ def test_real_steps_at_two_frequencies(shared_data, ingest):
     assert any("They differ in folder" in note for note in tune.front(store, over="ReqCPUFreq").notes)
     with pytest.raises(HpcperfError, match="dump of sacct"):
         tune.front(folder / "cp2k/Energy.log", over="ReqCPUFreq")
+
+
+def test_a_comma_in_a_name_parts_nothing(write):
+    path = write("sweep.csv", CLEAN.replace("cores,clock[GHz]", '"block (x, y)","clock, core [GHz]"'))
+    expected = [list(row.values()) for row in tune.front(write("clean.csv", CLEAN), over="cores,clock").rows()]
+    for over in (["block (x, y)", "clock, core"], "Block (x, y), clock, core [GHz]"):
+        assert [list(row.values()) for row in tune.front(path, over=over).rows()] == expected
+    flags = ["--over", "clock, core", "--per", "block (x, y)", "--where", "block (x, y)=2,4", "--json"]
+    rows = json.loads(CliRunner().invoke(main, ["tune", "front", str(path), *flags]).stdout)["rows"]
+    assert [(row["block (x, y)"], row["clock, core"]) for row in rows] == [(2, 2.5), (2, 2), (4, 2.5)]
 
 
 @pytest.mark.parametrize("objectives", [2, 3])

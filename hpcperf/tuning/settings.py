@@ -29,7 +29,7 @@ def assignments(given: Assignments, flag: str) -> dict[str, list[Any]]:
     found: dict[str, list[Any]] = {}
     for entry in [given] if isinstance(given, str) else given:
         values = None
-        for item in entry.split(","):
+        for item in re.findall(r"^[^=]*=[^,]*|[^,]+", entry) or [entry]:  # the first name may hold commas
             name, equals, value = item.partition("=")
             if equals and name.strip():
                 values = found.setdefault(name.strip(), [])

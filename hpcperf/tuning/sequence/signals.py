@@ -16,10 +16,11 @@ from hpcperf.query.meters import is_meter
 from hpcperf.query.scope import Scope
 from hpcperf.query.signals import Signal
 from hpcperf.query.syntax import Call, Name
-from hpcperf.query.vocabulary import Measure, find_measure
+from hpcperf.query.vocabulary import Measure, all_measures, find_measure
 from hpcperf.store.catalog import Catalog
 from hpcperf.store.runs import Run
 from hpcperf.store.series import Series
+from hpcperf.tuning.sweeps.sheet import names_in
 
 MOST_CELLS, MOST_COUNTERS = 50_000_000, 64
 #: What follows from power, or is measured by the same instrument, is no counter.
@@ -52,15 +53,16 @@ def read_signals(catalog: Catalog, run: Run | None, names: list[str], step: int 
     metered = [one for one in series if is_meter(one)]
     if not metered:
         raise HpcperfError("No node has a meter to learn from. Import the power of at least one.")
+    names = names_in(names, all_measures(catalog))
     names = names or _usual_counters(catalog, run, series, {one.node for one in metered})
     if not 0 < len(names) <= MOST_COUNTERS:
         raise HpcperfError(
-            f"An estimate needs 1 to {MOST_COUNTERS} counters, and there are {len(names)}. Name them with --counters."
+            f"An estimate needs 1 to {MOST_COUNTERS} counters, and there are {len(names)}. Name them with --metric."
         )
     scope = Scope(catalog)
     measures = [find_measure(scope, name) for name in names]
     if circular := [one.name for one in measures if one.metered or any(map(is_meter, one.series))]:
-        raise HpcperfError(f"--counters: {listing(circular)} is a meter, and not a counter.")
+        raise HpcperfError(f"--metric: {listing(circular)} is a meter, and not a counter.")
     on_nodes = set(series)
     counting = [one for measure in measures for one in measure.series if one in on_nodes]
     runs = [table.run for measure in measures for table in measure.tables if run in (None, table.run)]
@@ -76,7 +78,7 @@ def read_signals(catalog: Catalog, run: Run | None, names: list[str], step: int 
     if (cells := len(nodes) * (stop - first) * (len(names) + 2)) > MOST_CELLS:
         raise HpcperfError(
             f"At a step of {format_duration(step)} the nodes' counters are {cells:,} values, over the limit of "
-            f"{MOST_CELLS:,}. Choose a longer --step, a --run or fewer --counters."
+            f"{MOST_CELLS:,}. Choose a longer --step, a --run or fewer counters with --metric."
         )
     times = np.arange(first, stop) * step + grid.origin
     columns, shares = zip(*(_counter(grid, measure, times, step) for measure in measures), strict=True)

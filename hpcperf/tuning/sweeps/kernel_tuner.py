@@ -18,8 +18,12 @@ _LARGEST_BYTES = 1 << 29
 _NO_CACHE = "this JSON is not Kernel Tuner's cache, which has `tune_params_keys` and `cache`. Give that, or a table."
 
 
-def is_cache(head: bytes) -> bool:
+def is_json(head: bytes) -> bool:
     return bool(re.match(rb"(\xef\xbb\xbf)?\s*(\[\s*)?\{", head))
+
+
+def is_cache(head: bytes) -> bool:
+    return is_json(head) and b'"tune_params_keys"' in head
 
 
 def read_cache(source: Source, notes: list[str]) -> tuple[pd.DataFrame, list[str]]:

@@ -227,10 +227,17 @@ def plain(number: float) -> Any:
     return int(rounded) if rounded.is_integer() and abs(rounded) < 2**53 else rounded
 
 
-def names_in(given: str | Iterable[str]) -> list[str]:
-    """Names that were given with commas, or one by one."""
-    entries = [given] if isinstance(given, str) else given
-    return list(dict.fromkeys(name.strip() for entry in entries for name in entry.split(",") if name.strip()))
+def names_in(entries: Iterable[str], known: Iterable[str]) -> list[str]:
+    """Names that were given with commas, or one by one. A comma within a known name parts nothing."""
+    with_commas, names = {_folded(name)[0] for name in known if "," in name}, []
+    for entry in entries:
+        pieces = entry.split(",")
+        while pieces:
+            lengths = range(len(pieces) if with_commas else 1, 1, -1)
+            length = next((n for n in lengths if _folded(",".join(pieces[:n]).strip())[0] in with_commas), 1)
+            names.append(",".join(pieces[:length]).strip())
+            del pieces[:length]
+    return list(dict.fromkeys(filter(None, names)))
 
 
 def _folded(header: str) -> tuple[str, str]:
