@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hpcperf.api import mine, power, tune
+    from hpcperf import mine, power, tune
     from hpcperf.api.align import align
     from hpcperf.api.cluster import cluster
     from hpcperf.api.compare import compare
@@ -103,7 +103,7 @@ def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("hpcperf")
     if name in _GROUPS:
-        return import_module(f"hpcperf.api.{name}")
+        return import_module(f"hpcperf.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'hpcperf' has no attribute {name!r}")
     # Kept, since a program may look up `hpcperf.region` millions of times.

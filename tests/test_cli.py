@@ -1,13 +1,18 @@
+import html
 import json
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from samples import series, trace
 
+from hpcperf import HpcperfError, Result
 from hpcperf.cli import main
 from hpcperf.cli.output import print_table
+from hpcperf.model.brief import Table
+from hpcperf.model.fractions import fraction
 
 
 def hpcperf(*arguments):
@@ -64,6 +69,48 @@ def test_bad_usage_is_status_2_with_a_message(store, arguments):
     assert done.stderr.strip()
 
 
+def test_a_forgotten_store_is_named_as_the_cause(tmp_path):
+    assert "The store comes first" in hpcperf("ingest", tmp_path).stderr
+
+
+def test_a_further_condition_restricts_a_question(store):
+    assert (
+        hpcperf("ask", store, "total energy", "--where", "time < 0.5s AND run = 'r'", "--csv").stdout.split()[1]
+        == "25.0"
+    )
+
+
+def test_a_notebook_shows_a_diagnosis_as_the_command_does(demo_store):
+    result, printed = demo_store.ask("why is run lammps slow"), hpcperf("diagnose", demo_store.path, "--run", "lammps")
+    (first, *_), page = result.rows(), result._repr_html_()
+    assert all(f"1. {first['finding']}" in text and "knock_on" not in text for text in (printed.stdout, repr(result)))
+    assert f"<ol><li>{html.escape(first['finding'])}" in page and "NaN" not in page and "None" not in page
+
+
+def test_a_diagnosis_shows_its_details(store):
+    (row,) = json.loads(hpcperf("diagnose", store, "--show", "ranks", "--json").stdout)["rows"]
+    assert (row["rank"], row["useful"]) == (0, 2)
+    assert hpcperf("diagnose", store, "--show", "ranks", "--fail-above", "5%").exit_code == 2
+
+
+def test_a_screen_says_how_many_rows_it_leaves_out():
+    result = Result(pd.DataFrame({"rank": range(1234), "hot": True, "watts": 1500}), {"watts": "W"}, keys=["rank"])
+    lines = repr(result).splitlines()
+    assert [line.split() for line in lines[:2]] == [["rank", "hot", "watts", "[W]"], ["0", "yes", "1,500"]]
+    assert (len(lines), lines[-1]) == (62, "Note: Not shown, but in to_pandas(): 1,174 more rows.")
+
+
+@pytest.mark.parametrize("given", ["2.5%", " 2,5 %", "0.025", 0.025, "2.5e-2"])
+def test_a_share_as_people_type_it(given):
+    assert fraction(given, "--flag") == 0.025
+
+
+@pytest.mark.parametrize("given", [1, "5", "1.05", "-5%", "1,000%", "five", "nan", ""])
+def test_an_unclear_share_is_refused(given):
+    with pytest.raises(HpcperfError, match=r"--flag .*such as 5%"):
+        fraction(given, "--flag")
+
+
 def test_help_loads_nothing_heavy():
     probe = "import sys, hpcperf.cli; print(*{'numpy', 'pandas', 'dask', 'numba', 'rich'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout == "\n"
@@ -71,7 +118,7 @@ def test_help_loads_nothing_heavy():
 
 def test_a_wide_table_loses_no_digit(capsys):
     row = {"name": "a key that is long enough to fold"} | {f"column {n}": 5.17e-40 * (n + 1) for n in range(30)}
-    print_table([row], {})
+    print_table(Table([row], {}))
     printed = capsys.readouterr().out
     assert all(f"{value:.7g}" in printed for value in list(row.values())[1:])
     assert "a key" in printed

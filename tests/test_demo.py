@@ -1,6 +1,5 @@
-"""The demo and the tutorial, as a new user meets them."""
+"""The demo, as a new user meets it."""
 
-import json
 import re
 import shlex
 from pathlib import Path
@@ -9,16 +8,12 @@ import pytest
 from click.testing import CliRunner
 
 import hpcperf
+from hpcperf.api.demo import QUESTIONS
 from hpcperf.cli import main
+from hpcperf.model.brief import in_brief
 from hpcperf.query.english_forms import EXAMPLES
 
-TUTORIALS = sorted((Path(__file__).parents[1] / "tutorials").glob("*.ipynb"))
 TIME_OF_DAY = r"\b\d\d:\d\d\b"
-
-
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    return hpcperf.demo(tmp_path_factory.mktemp("demo"))
 
 
 def test_the_command_runs_twice_with_the_same_answers_and_spares_other_files(tmp_path, monkeypatch):
@@ -35,6 +30,7 @@ def test_the_command_runs_twice_with_the_same_answers_and_spares_other_files(tmp
     assert [path.read_text() for path in own] == ["mine", "mine"]
     suggested = CliRunner().invoke(main, shlex.split(first.output.rpartition("Ask your own: hpcperf")[2]))
     assert suggested.exit_code == 0
+    assert (folder / "lammps/eztrace_log.otf2").is_file()
     assert "solve" in suggested.output
 
 
@@ -53,41 +49,31 @@ def test_a_file_is_no_folder_for_the_demo(write):
     assert "is a file" in outcome.output
 
 
-def test_every_answer_has_numbers_and_fits_a_screen(demo):
-    for question, result in demo[1].items():
-        numbers = result.to_pandas().drop(columns=result.keys)
-        assert 0 < len(numbers) <= 10, question
-        assert numbers.notna().all(axis=None), question
+@pytest.mark.parametrize("question", [*QUESTIONS, "align"])
+def test_every_answer_has_numbers_and_fits_a_screen(demo_store, question):
+    result = hpcperf.align(demo_store, run="lammps") if question == "align" else demo_store.ask(question)
+    (table,) = in_brief(result, 100, "").tables
+    assert 0 < len(table.rows) <= 10
+    assert all(value is not None for row in table.rows for value in row.values())
 
 
-def test_the_store_says_which_run_is_simulated(demo):
-    rows = demo[0].ask("SELECT sum(elapsed) GROUP BY run, data").rows()
+def test_the_store_says_which_run_is_simulated(demo_store):
+    rows = demo_store.ask("SELECT sum(elapsed) GROUP BY run, data").rows()
     assert {row["run"]: row["data"] for row in rows} == {"lammps": "real", "stencil": "simulated"}
 
 
-def test_the_lammps_trace_is_whole(demo):
+def test_the_lammps_trace_is_whole(demo_store):
     # As counted by otf2-print: 25,388 ENTER and 8,136 MPI_SEND records.
-    row = demo[0].ask("SELECT sum(calls) AS calls, sum(messages) AS sends WHERE run = 'lammps'").rows()
+    row = demo_store.ask("SELECT sum(calls) AS calls, sum(messages) AS sends WHERE run = 'lammps'").rows()
     assert row == [{"calls": 25388, "sends": 8136}]
 
 
 @pytest.mark.parametrize("question", EXAMPLES)
-def test_every_english_example_is_answered(demo, question):
-    store = demo[0]
+def test_every_english_example_is_answered(demo_store, question):
+    store = demo_store
     if re.search(TIME_OF_DAY, question):
         with pytest.raises(hpcperf.HpcperfError, match="needs its date, as in '2026-03-02 10:00'"):
             store.ask(question)
         question = re.sub(TIME_OF_DAY, r"2026-03-02 \g<0>", question)
     result = store.ask(question)
     assert result.to_pandas().drop(columns=result.keys).notna().any(axis=None)
-
-
-@pytest.mark.parametrize("path", TUTORIALS, ids=lambda path: path.stem)
-def test_a_tutorial_runs_twice_and_stores_no_output(path, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    cells = [cell for cell in json.loads(path.read_text(encoding="utf-8"))["cells"] if cell["cell_type"] == "code"]
-    assert cells
-    assert not any(cell["outputs"] or cell["execution_count"] for cell in cells)
-    namespace = {}
-    for cell in cells * 2:
-        exec("".join(cell["source"]), namespace)

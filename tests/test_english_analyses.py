@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import thermal_worlds as worlds
 from click.testing import CliRunner
+from samples import answers
 
 import hpcperf
 from hpcperf import HpcperfError
@@ -48,10 +49,45 @@ def test_the_note_shows_a_command_that_gives_the_same_rows(store, question, comm
     assert result.notes[0] == f"The question was read as: hpcperf {command}"
     words = [str(store.path) if word == "STORE" else word for word in shlex.split(command)]
     printed = json.loads(CliRunner().invoke(main, [*words, "--json"]).stdout)["rows"]
-    for whole, brief in zip(printed, result.rows(), strict=True):
-        for name, value in brief.items():
-            rounding = 0.05 if name in ("p", "q") else 1e-3
-            assert whole[name] == (pytest.approx(value, rel=rounding) if isinstance(value, float) else value)
+    assert printed == result.rows()
+    asked, commanded = (CliRunner().invoke(main, one).stdout for one in (["ask", str(store.path), question], words))
+    assert asked.replace(f"- {result.notes[0]}\n", "") == commanded
+
+
+def test_an_analysis_heeds_the_meter(ingest):
+    readings = worlds.phased_node(np.random.default_rng(0), "n1", 100, 6.0)[0]
+    readings = readings.assign(wall=2 * readings["power"]).rename(columns={"power": "node_power"})
+    store = ingest(readings, column={name: f"{name}[W]:mean" for name in ("wall", "node_power")})
+    inner, outer = (store.ask("does power affect cpu_temp", meter=meter) for meter in ("node_power", "wall"))
+    assert outer.notes[0].endswith("--meter wall")
+    assert inner.rows()[0]["effect"] == pytest.approx(2 * outer.rows()[0]["effect"], rel=1e-3)
+
+
+@pytest.fixture(scope="module")
+def late_sender(tmp_path_factory, shared_data):
+    return hpcperf.ingest(tmp_path_factory.mktemp("waits") / "s", shared_data / "otf2/eztrace-late-sender", run="r")
+
+
+@pytest.mark.parametrize(
+    "question",
+    ["what is the worst wait", "What was the longest wait in run r?", "where do the ranks wait", "why does r wait"],
+)
+def test_the_worst_wait_comes_first(late_sender, question):
+    result = late_sender.ask(question)
+    first = result.rows()[0]
+    # Rank 0 sends 50 ms late, 20 times.
+    assert (first["property"], first["culprits"], first["seconds"]) == ("late_sender", [0], pytest.approx(1, rel=0.02))
+    assert {row["property"] for row in result.rows()} <= {"late_sender", "startup_wait", "wait_at_barrier"}
+    assert "longest are MPI_Recv (" in result.notes[2]
+
+
+def test_a_wait_at_the_start_counts_too(demo_store):
+    assert demo_store.ask("what is the worst wait in run lammps").rows()[0]["property"] == "startup_wait"
+
+
+def test_the_wait_of_jobs_is_that_in_the_queue(ingest, write):
+    log = "JobID|State|Submit|Start|End\n1|COMPLETED|2026-03-01T10:00:00|2026-03-01T10:05:00|2026-03-01T11:00:00\n"
+    assert answers(ingest(write("sacct.txt", log)), "what is the largest wait") == [(300,)]
 
 
 @pytest.mark.parametrize("question", [*EXAMPLES, "which node ran hottest", "which phase heated up the most"])

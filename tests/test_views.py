@@ -11,7 +11,8 @@ from bokeh.models import Div, GlyphRenderer
 from samples import series, trace
 
 import hpcperf
-from hpcperf.views import Analyses, ContextTree, Machine, QuestionBox, Samples, Selection, Timeline, app
+from hpcperf.api.outline import outline_of
+from hpcperf.views import Analyses, ContextTree, Machine, Pareto, QuestionBox, Samples, Selection, Timeline, app
 from hpcperf.views.selection import write_nodes
 from hpcperf.views.style import phase_color
 
@@ -46,7 +47,7 @@ def striped(ingest, write):
 
 def test_the_timeline_paints_each_rank_in_its_phases(striped):
     image = data(Timeline(striped), "states", "ImageRGBA")
-    pixels, colors = image["image"][0], striped.outline().phase_colors
+    pixels, colors = image["image"][0], outline_of(striped).phase_colors
 
     def color_at(rank, seconds):
         pixel = pixels[
@@ -60,7 +61,7 @@ def test_the_timeline_paints_each_rank_in_its_phases(striped):
 
 
 def test_a_phase_has_one_colour_everywhere(demo_store):
-    color = phase_color("halo", demo_store.outline().phase_colors)
+    color = phase_color("halo", outline_of(demo_store).phase_colors)
     boxes = data(ContextTree(demo_store, run="stencil"), "icicle", "Quad")
     bars = demo_store.ask(
         "SELECT sum(duration) WHERE run = 'stencil' AND phase IN ('halo', 'write') GROUP BY phase"
@@ -89,7 +90,7 @@ def test_a_selection_filters_every_view(striped):
 
 def test_gestures_become_the_selection(striped):
     timeline = Timeline(striped)
-    axis, start = timeline._shown.axis, striped.outline().run("run").start
+    axis, start = timeline._shown.axis, outline_of(striped).run("run").start
     timeline._boxed(axis, SimpleNamespace(final=True, geometry={"x0": 2.5, "x1": 2.000000001, "y0": -1.2, "y1": -0.8}))
     assert timeline.selection.time == (start + pd.Timedelta(2_000_000_001), start + pd.Timedelta("2.5s"))
     assert timeline.selection.ranks == [1]
@@ -202,7 +203,7 @@ def test_a_view_gives_the_python_that_makes_it_again(demo_store, view):
     exec(imports, names)
     second = eval(call, names)
     assert not first.problem and not second.problem
-    assert second.state() == settings and second.selection.arguments() == first.selection.arguments()
+    assert second._changed_settings() == settings and second.selection._arguments() == first.selection._arguments()
 
 
 @pytest.mark.parametrize("analysis", Analyses.param.analysis.objects)
@@ -231,11 +232,11 @@ def test_an_error_is_on_the_page_until_it_is_put_right(striped):
 def test_hidden_views_wait(demo_store):
     page = app(demo_store)
     page._tabs.value = "Contexts"
-    before = page.views["Timeline"]._shown
+    before = page._views["Timeline"]._shown
     page.selection.ranks = "0-1"
-    assert page.views["Timeline"]._shown is before
+    assert page._views["Timeline"]._shown is before
     page._tabs.value = "Timeline"
-    assert page.views["Timeline"]._shown.ranks == [0, 1]
+    assert page._views["Timeline"]._shown.ranks == [0, 1]
 
 
 @pytest.mark.parametrize("text", ["0-2,5", " 0 - 2; 5", "[5, 0..2]", "0 1 2 5", "0 to 2, 5,", "0–2,5"])
@@ -244,7 +245,15 @@ def test_ranks_as_people_type_them(text):
 
 
 @pytest.mark.parametrize(
-    "chosen", [{"ranks": "3-1"}, {"ranks": "a"}, {"ranks": "0-99999999"}, {"time": (2, 1)}, {"time": (1, "2026-03-01")}]
+    "chosen",
+    [
+        {"ranks": "3-1"},
+        {"ranks": "a"},
+        {"ranks": "0-99999999"},
+        {"time": (2, 1)},
+        {"time": (None, None)},
+        {"time": (1, "2026-03-01")},
+    ],
 )
 def test_a_bad_selection_is_refused(chosen):
     with pytest.raises(hpcperf.HpcperfError):
@@ -346,3 +355,27 @@ def test_a_plot_stacks_only_sums_and_bridges_no_empty_bin(demo_store):
         is_joined = curve.data["value"].notna() & curve.data["value"].shift().notna()
         assert curve.data["along"].diff()[is_joined].max() == pd.Timedelta("1h")
     assert lines and hv.render(demo_store.ask("SELECT sum(duration) WHERE run = 'lammps' GROUP BY iteration").plot())
+
+
+def test_idle_has_a_colour_of_its_own_in_every_form_of_plot(demo_store):
+    bars = demo_store.ask("SELECT sum(energy) GROUP BY phase", attribution="share").plot()
+    colors = dict(zip(bars["key"], bars["color"], strict=True))
+    assert {"(idle)", "(untraced)", "solve"} <= colors.keys() and len(set(colors.values())) == len(colors)
+    users = demo_store.ask("SELECT sum(energy) GROUP BY user").plot()
+    assert {color for key, color in zip(users["key"], users["color"], strict=True) if key == "(idle)"} == {
+        colors["(idle)"]
+    }
+    stacked = demo_store.ask("SELECT sum(energy) GROUP BY node, phase", attribution="share").plot()
+    assert stacked.opts.get().kwargs["cmap"] == colors
+
+
+def test_the_slider_and_the_limit_are_one_share():
+    sweep = pd.DataFrame({"cores": [1, 2, 4], "time [s]": [25, 12, 10], "energy [J]": [50, 70, 100]})
+    view = Pareto(sweep, over="cores", measured_only=True, max_slowdown="25%")
+    assert (view.max_slowdown, view._slider.value, view.choice["energy"]) == (0.25, 25, 70)
+    view._slider.value = 150
+    assert (view.max_slowdown, view.choice["energy"]) == (1.5, 50)
+    with pytest.raises(hpcperf.HpcperfError, match="such as 5%"):
+        view.max_slowdown = 5
+    (front,) = hpcperf.tune.suggest(sweep, over="cores", measured_only=True, max_slowdown=0.25).plot()
+    assert front.get("Points.Choice")["configuration"].tolist() == ["cores=2"]

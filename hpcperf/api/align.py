@@ -1,17 +1,15 @@
 """`hpcperf.align`."""
 
-import datetime as dt
 from dataclasses import replace
 
 import pandas as pd
 
 from hpcperf.analysis.align import DEFAULT_SEARCH, estimate_clocks, with_clocks
 from hpcperf.analysis.align_report import report
-from hpcperf.api.functions import StorePath, open
-from hpcperf.api.handle import Store
+from hpcperf.api.arguments import Length, nanoseconds
+from hpcperf.api.handle import Store, StorePath, handle_of
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.result import Result
-from hpcperf.model.times import parse_duration
 from hpcperf.query.cube import ensure_cubes
 from hpcperf.store.corrections import store_alignments
 from hpcperf.store.manifest import Alignment
@@ -23,12 +21,14 @@ def align(
     run: str | None = None,
     apply: bool = False,
     undo: bool = False,
-    search: str | float | dt.timedelta | None = None,
+    search: Length | None = None,
 ) -> Result:
     """Find how far the clocks of ranks and sensors are from that of a run's lowest rank.
 
     Parameters
     ----------
+    store
+        The store's directory, or a handle on it.
     run
         The run to align. By default, each one.
     apply
@@ -41,21 +41,22 @@ def align(
 
     Returns
     -------
-    A row for each clock. `offset` is the seconds that it reads ahead at the run's start, beyond what the store
-    corrected when this was called, and `drift` the seconds that it gains each second. `error` is how far the offset
-    may be off. `stored` is the offset that the store corrects now. A clock that is not `accepted` has no offset, and
-    the notes say why.
+    Result
+        A row for each clock. `offset` is the seconds that it reads ahead at the run's start, beyond what the store
+        corrected when this was called, and `drift` the seconds that it gains each second. `error` is how far the offset
+        may be off. `stored` is the offset that the store corrects now. A clock that is not `accepted` has no offset,
+        and the notes say why.
     """
     if apply and undo:
         raise HpcperfError("Give --apply or --undo, not both.")
-    handle = store if isinstance(store, Store) else open(store)
+    handle = handle_of(store)
     catalog = (handle.refresh() if apply or undo else handle)._catalog
     names = list(catalog.runs) if run is None else [catalog.run(run).name]
     if undo:
         return _undo(handle, [name for name in names if name in catalog.alignments])
     if not names:
         raise HpcperfError(f"{catalog.root} holds no run, so there is too little data to align. Import a trace.")
-    found = estimate_clocks(catalog, names, DEFAULT_SEARCH if search is None else parse_duration(search))
+    found = estimate_clocks(catalog, names, DEFAULT_SEARCH if search is None else nanoseconds(search, "--search"))
     aligned = with_clocks(catalog, found)
     result = report(found, catalog, aligned if apply else catalog)
     changed = [

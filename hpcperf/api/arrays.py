@@ -1,6 +1,5 @@
 """The store as lazy xarray: grids of a measure, and the raw shapes."""
 
-import datetime as dt
 import uuid
 from collections.abc import Callable
 from functools import partial
@@ -11,11 +10,12 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from hpcperf.api.arguments import Length, nanoseconds
 from hpcperf.model.contexts import CONTEXT_KEYS
 from hpcperf.model.errors import HpcperfError, listing, nearest
 from hpcperf.model.jobs import MOMENTS
 from hpcperf.model.shapes import MISSING, NONE, Array, Shape, as_floats, missing_value
-from hpcperf.model.times import Clock, format_duration, parse_duration
+from hpcperf.model.times import Clock, format_duration
 from hpcperf.model.units import answer_unit
 from hpcperf.parallel import task_graph
 from hpcperf.query.aggregates import aggregate
@@ -41,9 +41,9 @@ def _lazy(tasks: list[Callable[[], Array]], chunks: tuple[tuple[int, ...], ...],
     return da.Array(graph, name, chunks, meta=np.empty([0] * len(chunks), dtype))
 
 
-def grid_array(grid: Grid, step: str | float | dt.timedelta | None) -> xr.DataArray:
+def grid_array(grid: Grid, step: Length | None) -> xr.DataArray:
     shape = [len(values) for values in grid.coordinates.values()]
-    length = grid.step_for(_DEFAULT_BINS * int(np.prod(shape))) if step is None else parse_duration(step)
+    length = grid.step_for(_DEFAULT_BINS * int(np.prod(shape))) if step is None else nanoseconds(step, "step")
     if length <= 0 or grid.length(length) > MAX_BINS:
         raise HpcperfError(
             f"A step of {step} gives more than {MAX_BINS:,} bins of time, the limit. Choose a longer one."
@@ -73,9 +73,8 @@ def shape_dataset(catalog: Catalog, shape: str, run: Run | None) -> xr.Dataset:
     if shape in ("jobs", "steps"):
         return _records_dataset(catalog.jobs if shape == "jobs" else catalog.steps)
     if shape not in (*_RUN_SHAPES, "contexts") or run is None:
-        raise HpcperfError(
-            f"There is no shape {shape!r}. {nearest(shape, (*_RUN_SHAPES, 'contexts', 'series', 'jobs', 'steps'))}"
-        )
+        shapes = (*_RUN_SHAPES, "contexts", "series", "jobs", "steps", "logs")
+        raise HpcperfError(f"There is no shape {shape!r}. {nearest(shape, shapes)}")
     contexts = {
         key: ("context_id", run.context_values(key))
         for key in (*CONTEXT_KEYS, *sorted(run.attributes - set(CONTEXT_KEYS)))

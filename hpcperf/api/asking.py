@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from hpcperf.analysis.clock_check import clock_warnings
+from hpcperf.api.arguments import one_of
 from hpcperf.api.english import analysis_for
-from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.result import Result
 from hpcperf.query.answer import answer
 from hpcperf.query.binding import Binder
@@ -24,23 +24,22 @@ _IN_WINDOWS = (
 
 
 def ask(
-    catalog: Catalog, question: str, attribution: str, meter: str | None, explain: bool, within: str | None = None
+    catalog: Catalog, question: str, attribution: str, meter: str | None, explain: bool, where: str | None
 ) -> Result:
-    if attribution not in RULES:
-        raise HpcperfError(f"--attribution {attribution}: there is no such rule. Use one of {listing(RULES)}.")
+    attribution = one_of(attribution, RULES, "--attribution")
     notes: list[str] = []
     if re.match(r"\s*select\b", question, re.IGNORECASE):
         query = parse(question)
     elif analysis := analysis_for(catalog, question):
-        result = analysis()
-        unheeded = [f"This analysis is not restricted to {within}."] if within else []
+        result = analysis(meter, attribution)
+        unheeded = [f"This analysis is not restricted to {where}."] if where else []
         return replace(result, notes=result.notes + unheeded)
     else:
         query, notes = compile_english(catalog, question)
         notes = [f"The question was read as: {query}", *notes]
-    if within:
-        query = _restricted(query, within)
-        notes.append(f"The answer is restricted to {within}.")
+    if where:
+        query = _restricted(query, where)
+        notes.append(f"The answer is restricted to {where}.")
     result = answer(catalog, query, meter, attribution)
     plan = [f"Plan: {line}" for line in result.plan.splitlines()] if explain else []
     if rests_on_a_fit(result) and _has_windows(Binder(catalog, []).query(query)):

@@ -15,6 +15,7 @@ from typing import Any
 import dask.config
 from distributed import Client, LocalCluster
 
+from hpcperf.api.arguments import FilePath
 from hpcperf.api.slurm import LOOPBACK_DASHBOARD, slurm_client
 from hpcperf.model.errors import HpcperfError
 
@@ -22,9 +23,7 @@ _LOG = logging.getLogger("hpcperf")
 
 
 @contextmanager
-def cluster(
-    scheduler: str | os.PathLike[str] | None = None, *, slurm: bool = False, **options: Any
-) -> Iterator[Client]:
+def cluster(scheduler: FilePath | None = None, *, slurm: bool = False, **options: Any) -> Iterator[Client]:
     """Run every import, question and analysis of a `with` block on a Dask cluster, and give its client.
 
     What is started here is stopped at the end of the block. A client of your own does as well, without this function.
@@ -37,7 +36,7 @@ def cluster(
     slurm
         Submit workers as Slurm jobs, as `jobqueue.slurm` in Dask's configuration describes them. Under `srun` with
         three tasks or more, those tasks become the cluster, and only one of them runs the block.
-    options
+    **options
         For Dask's `Client`, `LocalCluster` or `SLURMCluster` (and `jobs`, how many to submit), or `SLURMRunner`.
     """
     if slurm and scheduler is not None:

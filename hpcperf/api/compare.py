@@ -1,18 +1,16 @@
 """`hpcperf.compare`."""
 
-from collections.abc import Iterable
-
 from hpcperf.analysis import compare as analysis
-from hpcperf.api.functions import StorePath, open
-from hpcperf.api.handle import Store
+from hpcperf.api.arguments import Names, texts
+from hpcperf.api.handle import StorePath, catalog_of
 from hpcperf.model.result import Result
 
 
 def compare(
     store: StorePath,
-    *runs: str | Iterable[str],
-    by: str | Iterable[str] = (),
-    measure: str | Iterable[str] = (),
+    *runs: Names,
+    by: Names = (),
+    measure: Names = (),
     basis: str = "auto",
     inclusive: bool = False,
     attribution: str = "auto",
@@ -22,6 +20,8 @@ def compare(
 
     Parameters
     ----------
+    store
+        The store's directory, or a handle on it.
     runs
         Each is a run's name, or stands for repeats: a glob of names, or `KEY=VALUE` of their metadata. `KEY=*` gives
         a side to each value. A glob or `KEY=VALUE` that stands alone sets its runs against each other.
@@ -39,20 +39,18 @@ def compare(
 
     Returns
     -------
-    A row for each context and side. A measure `m` has the columns `m`, `m_change` and `m_percent`, the last two with
-    `_low` and `_high`; `m_std` over repeats; and `m_rank_min` and `m_rank_max`. `details["totals"]` has whole runs.
+    Result
+        A row for each context and side. A measure `m` has the columns `m`, `m_change` and `m_percent`, the last two
+        with `_low` and `_high`; `m_std` over repeats; and `m_rank_min` and `m_rank_max`. `details["totals"]` has whole
+        runs.
     """
     return analysis.compare(
-        (store if isinstance(store, Store) else open(store))._catalog,
-        [name for given in runs for name in _texts(given)],
-        by=[key.strip() for given in _texts(by) for key in given.split(",")],
-        measures=_texts(measure),
+        catalog_of(store),
+        [name for given in runs for name in texts(given)],
+        by=[key.strip() for given in texts(by) for key in given.split(",")],
+        measures=texts(measure),
         basis=basis,
         inclusive=inclusive,
         attribution=attribution,
         meter=meter,
     )
-
-
-def _texts(given: str | Iterable[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(given)

@@ -1,74 +1,82 @@
 """`hpcperf.diagnose`."""
 
-import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from hpcperf.api.functions import StorePath, catalog_of
-from hpcperf.api.handle import Store
+from hpcperf.api.arguments import FilePath, listed, one_of, root_of
+from hpcperf.api.handle import Store, StorePath, catalog_of
+from hpcperf.api.showing import shown
 from hpcperf.diagnosis.diagnose import Diagnosis, Row, as_result, details_of, diagnose_run
 from hpcperf.diagnosis.language.definitions import Definitions
 from hpcperf.diagnosis.language.reading import read_definitions
 from hpcperf.diagnosis.subject import Options, Undiagnosable
 from hpcperf.model.errors import HpcperfError, listing
+from hpcperf.model.fractions import fraction
 from hpcperf.model.result import Result
 from hpcperf.query.fit.rule import RULES
 from hpcperf.query.vocabulary import all_keys, all_measures
 from hpcperf.store.catalog import Catalog
-
-File = str | os.PathLike[str]
 
 
 def diagnose(
     store: StorePath,
     *,
     run: str | None = None,
-    properties: File | Iterable[File] | None = None,
-    threshold: float | str = 0.05,
+    properties: FilePath | Iterable[FilePath] = (),
+    threshold: float | str = "5%",
     fail_above: float | str | None = None,
     all: bool = False,
+    show: str = "findings",
     follow: bool | Callable[[Result], None] = False,
-    json_ld: File | None = None,
-    meter: str | None = None,
+    json_ld: FilePath | None = None,
     attribution: str = "auto",
+    meter: str | None = None,
 ) -> Result:
-    """Say what is wrong with a run, who causes it, and what it costs. One row is one finding.
-
-    The result's `details` are `properties` (what was checked), `efficiencies`, `ranks` and `critical_path`.
+    """Say what is wrong with a run, who causes it, and what it costs.
 
     Parameters
     ----------
+    store
+        The store's directory, or a handle on it.
     run
         By default, every run in the store.
     properties
         Files of a site's own properties and objectives.
     threshold
-        The severity from which the built-in properties are reported, such as 0.05 or "5%".
+        The severity from which the built-in properties are reported, as a share of the run's rank-seconds: `"5%"`
+        or `0.05`.
     fail_above
         Adds the column `fails`: true for a finding that is more severe than this, or an objective that is not met.
     all
         Also list the findings that others account for, with the column `part_of`.
+    show
+        The rows to give: the `findings`, or one of the `details`.
     follow
         Watch a run that is being recorded until it ends. A function is given the findings that appear or clear, as
         they do; with True they are printed.
     json_ld
         A file to write the findings and the definitions to, as JSON-LD.
-    meter, attribution
-        How joules are found, as for `ask`.
+    attribution, meter
+        How joules are found, as for `Store.ask`.
+
+    Returns
+    -------
+    Result
+        A row for each finding, the most severe first. `details` has `properties` (what was checked), `efficiencies`,
+        `ranks` (each rank's time by wait state) and `critical_path`.
     """
-    if attribution not in RULES:
-        raise HpcperfError(f"--attribution {attribution}: there is no such rule. Use one of {listing(RULES)}.")
-    options = Options(_share("--threshold", threshold), meter, attribution)
-    limit = None if fail_above is None else _share("--fail-above", fail_above)
-    paths = [Path(one).expanduser() for one in
-             ([properties] if isinstance(properties, str | os.PathLike) else properties or ())]  # fmt: skip
+    if show != "findings" and (follow or fail_above is not None):
+        raise HpcperfError("--follow and --fail-above are about the findings, and cannot go with --show.")
+    options = Options(_severity(threshold, "--threshold"), meter, one_of(attribution, RULES, "--attribution"))
+    limit = None if fail_above is None else _severity(fail_above, "--fail-above")
+    files: list[FilePath] = listed(properties)
+    paths = [Path(one).expanduser() for one in files]
     notes: list[str] = []
     if follow:
         from hpcperf.diagnosis.follow import follow_run
 
-        root = store.path if isinstance(store, Store) else Path(store).expanduser()
-        followed = follow_run(root, run, paths, options, print if follow is True else follow)
+        followed = follow_run(root_of(store), run, paths, options, print if follow is True else follow)
         notes += [] if followed else ["No recording is under way, so there was nothing to follow."]
         store, run = store.refresh() if isinstance(store, Store) else store, followed or run
     catalog = catalog_of(store)
@@ -79,17 +87,12 @@ def diagnose(
         from hpcperf.diagnosis.linked_data import write_linked_data
 
         write_linked_data(Path(json_ld).expanduser(), catalog, definitions, result)
-    return result
+    return shown(result, show, "findings")
 
 
-def _share(option: str, given: float | str) -> float:
-    text = str(given).strip()
-    try:
-        share = float(text.removesuffix("%").replace(",", ".")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        share = -1
-    if not 0 <= share <= 1:
-        raise HpcperfError(f"{option} {given}: give a share of the run's rank-seconds from 0 to 1, such as 0.1 or 10%.")
+def _severity(given: float | str, flag: str) -> float:
+    if (share := fraction(given, flag)) > 1:
+        raise HpcperfError(f"{flag} {given}: a severity is a share of the run's rank-seconds, and at most 100%.")
     return share
 
 

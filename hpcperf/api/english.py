@@ -9,9 +9,12 @@ from typing import TYPE_CHECKING
 
 from hpcperf.model.errors import HpcperfError, nearest
 from hpcperf.model.result import Result
+from hpcperf.query.answer import answer
 from hpcperf.query.english import MAX_LENGTH, compile_english
 from hpcperf.query.english_forms import MEASURE_WORDS
+from hpcperf.query.parser import parse
 from hpcperf.query.scope import Scope
+from hpcperf.query.syntax import Literal, Name, Test
 from hpcperf.store.catalog import Catalog
 
 if TYPE_CHECKING:
@@ -38,6 +41,9 @@ _PROGRAM = (
     r"(?P<program>it|(?:my|the|this|our) (?:run|program|code|application)|(?:the )?(?:run )?\S+|run ['\"].+['\"])"
 )
 _SLOW = r"(?:so |too |this )?(?:slow|slowly|inefficient|long)"
+_SHOW = r"(?:(?:what|where|which)(?: is|'s| are| was| were) |find |show(?: me)? |list )?"
+_WAITS = r"(?:the |its )?(?:(?:worst|longest|biggest|largest|main) )?(?:mpi )?wait(?:s| states?)?"
+_WAIT_MOST = r"wait(?:ing)?(?: (?:the )?(?:most|longest))?"
 #: The first that matches counts.
 _FORMS = [
     ("diagnose", rf"why (?:is|was) {_PROGRAM} (?:running )?{_SLOW}"),
@@ -47,6 +53,9 @@ _FORMS = [
     ("diagnose", rf"what(?: is|'s| was| went) wrong(?: (?:with|in) {_PROGRAM})?"),
     ("diagnose", rf"(?:what|where)(?: is|'s| are| was| were) the (?:bottleneck|problem)s?(?: (?:of|in) {_PROGRAM})?"),
     ("diagnose", rf"diagnose(?: {_PROGRAM})?"),
+    ("waits", rf"{_SHOW}{_WAITS}(?: (?:of|in) {_PROGRAM})?"),
+    ("waits", rf"(?:where|why) (?:do|did|are|were) (?:the )?ranks {_WAIT_MOST}(?: in {_PROGRAM})?"),
+    ("waits", rf"(?:where|why) (?:does|did) {_PROGRAM} {_WAIT_MOST}"),
     ("cooling", rf"how does {_COOLING} {_DEPENDS} (?:the )?(?:it )?load(?: and (?:the )?temperature)?"),
     ("cooling", rf"{_WHICH} {_DRIVES} {_COOLING}"),
     ("heat", rf"(?:which|what) {_ROWS} {_HEATS} {_PART}{_MOST}"),
@@ -76,13 +85,18 @@ _FORMS = [
     ("compare", rf"(?:what changed|(?:what is |what's )?(?:the )?difference) between (?P<runs>.+?){_BY_KEY}"),
 ]  # fmt: skip
 #: Their forms name runs themselves, and take no qualifiers.
-_NAME_RUNS = ("compare", "diagnose")
+_NAME_RUNS = ("compare", "diagnose", "waits")
 _QUALIFIER = re.compile(
     r" (?:(?:in|during|for|of) run (?P<run>\S+)|(?:on|of|for) (?P<kind>nodes? )?(?P<node>\S+)"
     r"|(?:per|by|on each|for each|in each) (?P<by>node|period))$",
     re.IGNORECASE,
 )
 _LIST = re.compile(r",? (?:and|with|to|against|versus|vs\.?|compare with|compare to|differ from) |, ", re.IGNORECASE)
+_MOST_WAITS = 5
+_LONGEST_CALLS = (
+    "SELECT sum(duration) AS seconds WHERE activity IN ('communication', 'synchronization'){} "
+    "GROUP BY region ORDER BY seconds DESC LIMIT 3"
+)
 _WHOLE = ("node", "system", "machine", "server", "cluster")
 _PART_WORDS = {"cpu": "cpu", "processor": "cpu", "gpu": "gpu", "accelerator": "gpu", "memory": "memory"}
 _OTHER_WORDS = {"phases": "phase", "phase": "phase", "message rate": "messages", "cpu frequency": "frequency"}
@@ -94,11 +108,14 @@ class _Reading:
 
     command: str
     slots: dict[str, str]
+    meter: str | None = None
+    attribution: str = "auto"
 
     def selection(self) -> "Selection":
         from hpcperf.analysis.drivers_study import Selection
 
-        return Selection(self.slots.get("run"), (self.slots["node"],) if "node" in self.slots else ())
+        nodes = (self.slots["node"],) if "node" in self.slots else ()
+        return Selection(self.slots.get("run"), nodes, meter=self.meter)
 
     def options(self, *names: str) -> list[str]:
         return [word for name in names if name in self.slots for word in (f"--{name}", self.slots[name])]
@@ -185,11 +202,11 @@ def _compare(catalog: Catalog, reading: _Reading) -> tuple[list[str], Result]:
     names = _LIST.split(reading.slots["runs"])
     runs = [_unquoted(re.sub(r"^(the )?runs? ", "", name, flags=re.IGNORECASE)) for name in names]
     by = [reading.slots["key"]] if "key" in reading.slots else []
-    return ["compare", "STORE", *runs, *(["--by", *by] if by else [])], compare(catalog, runs, by=by)
+    result = compare(catalog, runs, by=by, attribution=reading.attribution, meter=reading.meter)
+    return ["compare", "STORE", *runs, *(["--by", *by] if by else [])], result
 
 
 def _diagnose(catalog: Catalog, reading: _Reading) -> tuple[list[str], Result]:
-    """The sentences go to the notes, since a table has no room for them."""
     from hpcperf.api.diagnose import diagnose_runs
     from hpcperf.diagnosis.language.reading import read_definitions
     from hpcperf.diagnosis.subject import Options
@@ -197,29 +214,44 @@ def _diagnose(catalog: Catalog, reading: _Reading) -> tuple[list[str], Result]:
     words = reading.slots.get("program", "it")
     is_any = words not in catalog.runs and re.fullmatch(r"it|\w+ (run|program|code|application)", words, re.IGNORECASE)
     run = None if is_any else _unquoted(re.sub(r"^(the )?(run )?", "", words, flags=re.IGNORECASE))
-    result = diagnose_runs(catalog, run, read_definitions(), Options())
-    frame = result.to_pandas()
-    brief = frame[["run", "property", "region", "ranks", "culprits", "seconds", "joules", "severity", "confidence"]]
-    units = {name: unit for name, unit in result.units.items() if name in brief}
-    result = replace(
-        result, _frame=brief.assign(advice=frame["advice"]), units=units, notes=[*frame["finding"], *result.notes]
-    )
-    return ["diagnose", "STORE", *(["--run", run] if run else [])], result
+    options, command = Options(meter=reading.meter, attribution=reading.attribution), ["diagnose", "STORE"]
+    command += ["--run", run] if run else []
+    if reading.command == "diagnose":
+        return command, diagnose_runs(catalog, run, read_definitions(), options)
+    result = diagnose_runs(catalog, run, read_definitions(), replace(options, threshold=0))
+    return [*command, "--threshold", "0"], _only_waits(catalog, run, result)
 
 
-def _answer(catalog: Catalog, reading: _Reading) -> Result:
-    from hpcperf.api.correlate import in_brief
+def _only_waits(catalog: Catalog, run: str | None, diagnosis: Result) -> Result:
+    """A tracer may hide the worst wait, so the calls that take longest are named too."""
+    from hpcperf.diagnosis.language.vocabulary import STARTUP_WAIT, WAIT_STATES
 
-    analyse = {"correlate": _correlate, "compare": _compare, "diagnose": _diagnose}.get(reading.command, _heat)
-    words, result = analyse(catalog, reading)
-    note = f"The question was read as: {shlex.join(['hpcperf', *words])}"
-    return in_brief(replace(result, notes=[note, *result.notes]))
+    found = diagnosis.to_pandas()
+    is_wait = found["property"].isin([*WAIT_STATES, STARTUP_WAIT]) | found["waits_in"].astype(bool)
+    waits = found[is_wait].sort_values("seconds", ascending=False, kind="stable")
+    notes = [f"These are the longest waits among its findings ({min(len(waits), _MOST_WAITS)} of {len(waits):,})."]
+    of_run = f" AND {Test('=', Name('run'), (Literal(run),))}" if run else ""
+    calls = answer(catalog, parse(_LONGEST_CALLS.format(of_run)), None, "auto").rows()
+    if calls:
+        longest = ", ".join(f"{call['region']} ({call['seconds']:.3g} s)" for call in calls)
+        notes.append(f"Waiting or not, the calls that communicate or synchronise longest are {longest}.")
+    return replace(diagnosis, _frame=waits[:_MOST_WAITS].reset_index(drop=True), notes=notes + diagnosis.notes)
 
 
-def analysis_for(catalog: Catalog, question: str) -> Callable[[], Result] | None:
-    """None if no analysis has a form for the question, or if a query can answer it."""
+def _answer(catalog: Catalog, reading: _Reading, meter: str | None, attribution: str) -> Result:
+    analyse = {"correlate": _correlate, "compare": _compare, "diagnose": _diagnose, "waits": _diagnose}
+    words, result = analyse.get(reading.command, _heat)(catalog, replace(reading, meter=meter, attribution=attribution))
+    words += ["--meter", meter] if meter else []
+    words += ["--attribution", attribution] if attribution != "auto" and reading.command in _NAME_RUNS else []
+    return replace(result, notes=[f"The question was read as: {shlex.join(['hpcperf', *words])}", *result.notes])
+
+
+def analysis_for(catalog: Catalog, question: str) -> Callable[[str | None, str], Result] | None:
+    """A function of the meter and the rule; None if no analysis has a form for the question, or a query answers it."""
     if len(question) > MAX_LENGTH or not (reading := _read(catalog, question)):
         return None
+    if reading.command == "waits" and bool(catalog.runs) != bool(catalog.jobs.parts):  # jobs wait too, in the queue
+        return partial(_answer, catalog, reading) if catalog.runs else None
     try:
         compile_english(catalog, question)
     except HpcperfError:

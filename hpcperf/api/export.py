@@ -1,16 +1,13 @@
 """Handing a store's data to other tools."""
 
-import os
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from hpcperf.api.functions import StorePath
-from hpcperf.api.functions import open as open_store
-from hpcperf.api.handle import Store
+from hpcperf.api.arguments import FilePath, Names, texts
+from hpcperf.api.handle import Store, StorePath, handle_of
 from hpcperf.exporting import files
 from hpcperf.model.errors import HpcperfError, listing, nearest
 from hpcperf.model.notes import merge_notes
@@ -36,21 +33,23 @@ _OPTIONS = dict.fromkeys(files.TABLES, ("selection", "where", "attribution", "me
 
 def export(
     store: StorePath,
-    output: str | os.PathLike[str] | None = None,
+    output: FilePath | None = None,
     selection: str | None = None,
     *,
     format: str | None = None,
     run: str | None = None,
     where: str | None = None,
     weight: str | None = None,
-    metric: str | Iterable[str] = (),
-    attribution: str | None = None,
+    metric: Names = (),
+    attribution: str = "auto",
     meter: str | None = None,
 ) -> Any:
     """Write a selection or a run in another tool's format, or give a run as a Hatchet GraphFrame.
 
     Parameters
     ----------
+    store
+        The store's directory, or a handle on it.
     output
         The file to write. A CSV, JSON or folded file whose name ends in `.gz` is compressed.
     selection
@@ -71,16 +70,17 @@ def export(
 
     Returns
     -------
-    A `Result` with the file, its size, and notes on what was left out; for `hatchet`, the GraphFrame.
+    Result or GraphFrame
+        A `Result` with the file, its size, and notes on what was left out; for `hatchet`, the GraphFrame.
     """
-    handle = store if isinstance(store, Store) else open_store(store)
+    handle = handle_of(store)
     path = Path(output).expanduser() if output else None
-    form, metrics = files.format_for(path, format), [metric] if isinstance(metric, str) else list(metric)
+    form, metrics = files.format_for(path, format), texts(metric)
     given = {"selection": selection, "where": where, "weight": weight, "metric": metrics}
-    for name, value in (given | {"attribution": attribution, "meter": meter}).items():
+    for name, value in (given | {"attribution": attribution != "auto", "meter": meter}).items():
         if value and name not in _OPTIONS[form]:
             raise HpcperfError(f"The format {form} takes no {name}. It takes: {listing(['run', *_OPTIONS[form]])}.")
-    job = _Export(handle, run, where, attribution or "auto", meter)
+    job = _Export(handle, run, where, attribution, meter)
     if form == "hatchet":
         if path:
             raise HpcperfError('A GraphFrame is no file. In Python: hpcperf.export(store, format="hatchet").')
@@ -126,7 +126,7 @@ class _Export:
         terms = [Test("=", Name("run"), (Literal(run),)) if run else None, self._condition]
         within = conjunction([term for term in terms if term])
         answer = self._store.ask(
-            question, attribution=self._attribution, meter=self._meter, within=str(within) if within else None
+            question, attribution=self._attribution, meter=self._meter, where=str(within) if within else None
         )
         self.notes += answer.notes
         return answer

@@ -1,37 +1,25 @@
 """The functions that make, open and change a store. Each takes the options of its command."""
 
 import datetime as dt
-import os
 import re
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from hpcperf.api.handle import Store
+from hpcperf.api.arguments import Assignments, FilePath, Names, assignments, header_names, metadata, root_of, spread
+from hpcperf.api.handle import Store, StorePath
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.result import Result
-from hpcperf.store.catalog import Catalog
-
-StorePath = str | os.PathLike[str] | Store
-
-
-def _root(store: StorePath) -> Path:
-    return store.path if isinstance(store, Store) else Path(store).expanduser()
-
-
-def _assignments(given: str | Iterable[str] | Mapping[str, Any]) -> tuple[str, ...]:
-    if isinstance(given, Mapping):
-        return tuple(f"{key}={value}" for key, value in given.items())
-    return (given,) if isinstance(given, str) else tuple(given)
 
 
 def open(store: StorePath) -> Store:
-    """Open a store."""
-    return Store(_root(store))
+    """Open a store, and give a handle on it as it is now.
 
-
-def catalog_of(store: StorePath) -> Catalog:
-    return (store if isinstance(store, Store) else open(store))._catalog
+    Parameters
+    ----------
+    store
+        The directory that `ingest` or `record` made.
+    """
+    return Store(root_of(store))
 
 
 def ingest(
@@ -42,18 +30,20 @@ def ingest(
     tz: str | None = None,
     start: str | dt.datetime | None = None,
     node: str | None = None,
-    phase: str | Iterable[str] = (),
-    header: str | Iterable[str] = (),
-    column: str | Iterable[str] | Mapping[str, str] = (),
+    phase: Names = (),
+    header: Names = (),
+    column: Assignments = (),
     pattern: str | re.Pattern[str] | None = None,
-    site: str | os.PathLike[str] | None = None,
-    set: str | Iterable[str] | Mapping[str, Any] = (),
+    site: FilePath | None = None,
+    set: Assignments = (),
     replace: bool = False,
 ) -> Store:
     """Import sources into a store, which is made if need be. All of them land, or none does.
 
     Parameters
     ----------
+    store
+        The store's directory, which is made if need be, or a handle on it.
     paths
         Files, directories and globs, plain or compressed; or pandas and Dask data frames.
     run
@@ -84,7 +74,8 @@ def ingest(
 
     Returns
     -------
-    A handle on the store. Its `imported` says what was read, and what was dropped, repaired or assumed.
+    Store
+        A handle on the store. Its `imported` says what was read, and what was dropped, repaired or assumed.
     """
     from hpcperf.api.overview import describe_import
     from hpcperf.importer.ingest import import_sources
@@ -92,9 +83,11 @@ def ingest(
     from hpcperf.query.cube import refresh_cubes
     from hpcperf.readers.options import Options
 
-    metadata = [assignment.partition("=") for assignment in _assignments(set)]
-    if malformed := [key for key, equals, _ in metadata if not equals or not key.strip()]:
-        raise HpcperfError(f"--set {malformed[0]!r} is not of the form KEY=VALUE.")
+    if not spread(paths) and not site:
+        raise HpcperfError(
+            f"Nothing to import into {root_of(store)}. The store comes first, and then its sources: "
+            "hpcperf ingest site.zarr PATH..."
+        )
     if pattern is not None and format and format.lower() not in ("log", "logs", "syslog"):
         raise HpcperfError(f"--pattern describes a text log, and cannot go with --format {format}.")
     options = Options(
@@ -104,14 +97,13 @@ def ingest(
         tz=tz and str(tz),
         start=start.isoformat() if isinstance(start, dt.datetime) else start and str(start),
         node=node,
-        phase=_assignments(phase),
-        header=tuple(name.strip() for name in (header.split(",") if isinstance(header, str) else header)),
-        column=_assignments(column),
-        set={key.strip(): value.strip() for key, _, value in metadata},
+        phase=assignments(phase),
+        header=header_names(header),
+        column=assignments(column),
+        set=metadata(set),
     )
-    sources = [path for given in paths for path in (given if isinstance(given, list | tuple) else [given])]
     outcome = import_sources(
-        _root(store), sources, options, read_site(Path(site).expanduser()) if site else None, replace
+        root_of(store), spread(paths), options, read_site(Path(site).expanduser()) if site else None, replace
     )
     handle = store.refresh() if isinstance(store, Store) else open(store)
     # An import that was stopped between its commit and its cube is finished by running it again.
@@ -124,13 +116,28 @@ def ingest(
     return handle
 
 
-def remove(store: StorePath, *, run: str | None = None, source: str | os.PathLike[str] | None = None) -> Result:
-    """Take out of a store what was imported under a run's name, or from a file, directory or glob."""
+def remove(store: StorePath, *, run: str | None = None, source: FilePath | None = None) -> Result:
+    """Undo an import.
+
+    Parameters
+    ----------
+    store
+        The store's directory, or a handle on it.
+    run
+        Take out everything that was imported under this run's name.
+    source
+        Or what came from this file, directory or glob. `STORE/segments/NAME` gives up a segment that was lost.
+
+    Returns
+    -------
+    Result
+        A row for each source that was `removed`.
+    """
     import pandas as pd
 
     from hpcperf.importer.removal import remove_sources
 
-    removed, kept = remove_sources(_root(store), run, source)
+    removed, kept = remove_sources(root_of(store), run, source)
     if isinstance(store, Store):
         store.refresh()
     return Result(
@@ -140,10 +147,21 @@ def remove(store: StorePath, *, run: str | None = None, source: str | os.PathLik
 
 
 def check(store: StorePath) -> Result:
-    """Read every chunk of a store. The result has a row for each file that is missing or damaged."""
+    """Read every chunk of a store.
+
+    Parameters
+    ----------
+    store
+        The store's directory, or a handle on it.
+
+    Returns
+    -------
+    Result
+        A row for each file or segment that is missing or damaged, and none if the store is whole.
+    """
     import pandas as pd
 
     from hpcperf.store.integrity import find_faults
 
-    faults, notes = find_faults(_root(store))
+    faults, notes = find_faults(root_of(store))
     return Result(pd.DataFrame(faults, columns=["source", "problem"], dtype=object), notes=notes)

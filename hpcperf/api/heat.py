@@ -1,10 +1,9 @@
 """`hpcperf.heat`."""
 
-from collections.abc import Iterable
-
 from hpcperf.analysis import heat as analysis
-from hpcperf.api.correlate import Length, Moment, selection_of
-from hpcperf.api.functions import StorePath, catalog_of
+from hpcperf.api.arguments import Length, Names
+from hpcperf.api.correlate import Moment, selection_of
+from hpcperf.api.handle import StorePath, catalog_of
 from hpcperf.model.result import Result
 
 
@@ -16,16 +15,18 @@ def heat(
     temperature: str | None = None,
     power: str | None = None,
     run: str | None = None,
-    node: str | Iterable[str] = (),
+    node: Names = (),
     since: Moment = None,
     until: Moment = None,
-    step: Length = None,
+    step: Length | None = None,
     meter: str | None = None,
 ) -> Result:
     """Fit a temperature to the power that heats it, and give the degrees of each node, rack, phase or job.
 
     Parameters
     ----------
+    store
+        The store's directory, or a handle on it.
     by
         `node` or `rack` for the model of each, and which run hot; `phase` or `job` for the degrees that each adds.
         By default `phase` if `run` is given, and else `node`.
@@ -39,7 +40,8 @@ def heat(
 
     Returns
     -------
-    A row for each node, rack, phase or job, the hottest first. `details["fit"]` has a fit beside its measurement.
+    Result
+        A row for each node, rack, phase or job, the hottest first. `details["fit"]` has a fit beside its measurement.
     """
     catalog = catalog_of(store)
     selection = selection_of(catalog, run, node, since, until, step, None, meter)

@@ -1,31 +1,19 @@
 """`hpcperf.mine`: templates, workflow stages, kinds of job, and anomalies."""
 
-import datetime as dt
-from collections.abc import Iterable
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from hpcperf.api.functions import StorePath, catalog_of, ingest
+from hpcperf.api.arguments import Length, Names, nanoseconds, one_of, texts
+from hpcperf.api.functions import ingest
+from hpcperf.api.handle import StorePath, catalog_of
+from hpcperf.api.showing import shown
 from hpcperf.mining.reporting import scope_of
-from hpcperf.model.errors import HpcperfError, nearest
+from hpcperf.model.errors import HpcperfError
 from hpcperf.model.result import Result
-from hpcperf.model.times import parse_duration
 
 if TYPE_CHECKING:
     from hpcperf.mining.stages.checkpoints import Marking
 
-__all__ = ["anomalies", "jobs", "stages", "templates"]
-
 _MOST_CLUSTERS = 100
-
-
-def _shown(result: Result, show: str | None, own_name: str) -> Result:
-    """A supporting table in place of the main one, with the notes of the whole analysis."""
-    if show is None or show.lower() == own_name:
-        return result
-    if show.lower() not in result.details:
-        raise HpcperfError(f"--show: there is no table {show!r}. {nearest(show, [own_name, *result.details])}")
-    return replace(result.details[show.lower()], notes=result.notes)
 
 
 def _marking(task: str | None, stage: str | None, checkpoint: str | None) -> "Marking":
@@ -41,6 +29,8 @@ def templates(store: StorePath, *, where: str | None = None, template: str | Non
 
     Parameters
     ----------
+    store
+        The store's directory, or a handle on it.
     where
         A condition on the lines, as after WHERE. It changes the counts, and never a line's template.
     template
@@ -48,7 +38,8 @@ def templates(store: StorePath, *, where: str | None = None, template: str | Non
 
     Returns
     -------
-    A row for each template, the commonest first.
+    Result
+        A row for each template, the commonest first.
     """
     from hpcperf.mining.templates import list_parameters, mine_templates
 
@@ -63,15 +54,17 @@ def stages(
     stage: str | None = None,
     checkpoint: str | None = None,
     marks: str | None = None,
-    feature: str | Iterable[str] = (),
+    feature: Names = (),
     where: str | None = None,
-    show: str | None = None,
+    show: str = "stages",
     save: str | None = None,
 ) -> Result:
     """Find which stages of a workflow take the time, what they depend on, and which executions were slow.
 
     Parameters
     ----------
+    store
+        The store's directory, or a handle on it.
     task, stage
         The column of the logs, or the key in their messages, that names a line's task and its stage.
     checkpoint
@@ -89,20 +82,20 @@ def stages(
 
     Returns
     -------
-    A row for each stage. `details` has `coefficients`, `slow` and `executions`.
+    Result
+        A row for each stage. `details` has `coefficients`, `slow` and `executions`.
     """
     from hpcperf.mining.stages.checkpoints import read_checkpoints
     from hpcperf.mining.stages.executions import executions_of
     from hpcperf.mining.stages.report import as_intervals, report_stages
 
-    if marks not in (None, "start", "end", "both"):
-        raise HpcperfError(f"--marks {marks}: a checkpoint marks the start, the end, or both.")
+    marks = marks and one_of(marks, ("start", "end", "both"), "--marks")
     scope = scope_of(catalog_of(store), "logs", where)
     if save in scope.catalog.runs:
         raise HpcperfError(f"There is a run {save!r} already. Take it out with: hpcperf remove STORE --run {save}")
-    features = [name.lower() for name in ([feature] if isinstance(feature, str) else feature)]
+    features = [name.lower() for name in texts(feature)]
     executions = executions_of(scope, read_checkpoints(scope, _marking(task, stage, checkpoint)), marks, features)
-    result = _shown(report_stages(scope, executions), show, "stages")
+    result = shown(report_stages(scope, executions), show, "stages")
     if save is not None:
         ingest(store, as_intervals(scope, executions), run=save, format="intervals", phase="*")
         result.notes.append(f"Stored as run {save}, with a rank for each task in order of its start.")
@@ -110,24 +103,27 @@ def stages(
 
 
 def jobs(
-    store: StorePath, *, where: str | None = None, clusters: int | None = None, seed: int = 0, show: str | None = None
+    store: StorePath, *, where: str | None = None, clusters: int | None = None, seed: int = 0, show: str = "clusters"
 ) -> Result:
     """Find the kinds of job, whether failures can be foreseen, and what they cost.
 
     Parameters
     ----------
+    store
+        The store's directory, or a handle on it.
     where
         A condition on the jobs, as after WHERE.
     clusters
-        Their number. By default, the one with the best silhouette.
+        How many kinds to find. By default, the one with the best silhouette.
     seed
-        Of the samples and the models.
+        The seed of the random samples and models.
     show
         One of the `details` to give in place of the clusters.
 
     Returns
     -------
-    A row for each cluster. `details` has `scores`, `predictors`, `failures`, `components`, `k` and `jobs`.
+    Result
+        A row for each cluster. `details` has `scores`, `predictors`, `failures`, `components`, `k` and `jobs`.
     """
     from hpcperf.mining.jobs.report import mine_jobs
 
@@ -136,22 +132,24 @@ def jobs(
     if not 0 <= seed < 2**32:
         raise HpcperfError(f"--seed {seed}: give a number from 0 to {2**32 - 1}.")
     scope = scope_of(catalog_of(store), "jobs", where)
-    return _shown(mine_jobs(scope, clusters, seed, show in ("scores", "predictors")), show, "clusters")
+    return shown(mine_jobs(scope, clusters, seed, show in ("scores", "predictors")), show, "clusters")
 
 
 def anomalies(
     store: StorePath,
     *,
-    step: str | float | dt.timedelta | None = None,
+    step: Length | None = None,
     task: str | None = None,
     stage: str | None = None,
     checkpoint: str | None = None,
-    show: str | None = None,
+    show: str = "anomalies",
 ) -> Result:
     """Find nodes that differ from their peers, jobs that differ from their kind, and bursts of rare log lines.
 
     Parameters
     ----------
+    store
+        The store's directory, or a handle on it.
     step
         The time over which lines are counted. By default a minute, or less in a log of under an hour.
     task, stage, checkpoint
@@ -161,29 +159,13 @@ def anomalies(
 
     Returns
     -------
-    A row for each anomaly. `details` has `lines`.
+    Result
+        A row for each anomaly. `details` has `lines`.
     """
     from hpcperf.mining.anomalies.report import mine_anomalies
 
-    length = None if step is None else parse_duration(step)
+    length = None if step is None else nanoseconds(step, "--step")
     if length == 0:
         raise HpcperfError("--step must be longer than zero.")
     scope = scope_of(catalog_of(store), "logs", None)
-    return _shown(mine_anomalies(scope, length, _marking(task, stage, checkpoint)), show, "anomalies")
-
-
-def in_brief(result: Result) -> Result:
-    """A table as it fits on a screen: its main columns, to four digits, with lists as text."""
-    omitted = {
-        "templates": ["example", "first", "last"],
-        "stages": ["std", "intercept", "feature"],
-        "jobs": list(result.units)[2:],
-        "anomalies": ["features", "end"],
-    }.get(result.analysis, [])
-    table = result.to_pandas().drop(columns=omitted)
-    for name in table.select_dtypes("float").columns if len(table) < 10_000 else ():
-        table[name] = [float(f"{value:.4g}") if abs(value) < 1e4 else round(value, 0) for value in table[name]]
-    for name in {"parameters", "depends_on", "lines"} & set(table):
-        table[name] = [(", " if name == "depends_on" else " | ").join(texts or ()) for texts in table[name]]
-    more = [f"--csv and --json also give {', '.join(omitted)}."] if omitted else []
-    return replace(result, _frame=table, notes=result.notes + more)
+    return shown(mine_anomalies(scope, length, _marking(task, stage, checkpoint)), show, "anomalies")

@@ -7,6 +7,7 @@ from itertools import count
 
 import numpy as np
 
+from hpcperf.api.handle import Store
 from hpcperf.model.activity import ACTIVITIES
 from hpcperf.model.contexts import CONTEXT_KEYS
 from hpcperf.model.metrics import Kind
@@ -162,6 +163,10 @@ class Outline:
             [*{metric.name: None for _, metric in recorded if metric.kind.is_amount or metric.kind == Kind.INCLUSIVE}],
             _describe_metrics(list(filter(is_beside, self._catalog.series)), base),
         )
+
+
+def outline_of(store: Store) -> Outline:
+    return store._once("outline", lambda: Outline(store._catalog))
 
 
 def _describe_metrics(series: list[Series], base: TimeBase) -> dict[str, MetricOutline]:

@@ -1,16 +1,13 @@
 """`hpcperf.phases`."""
 
-import datetime as dt
-from collections.abc import Iterable
-
 from hpcperf.analysis.phase_store import refuse_conflicts, store_phases
 from hpcperf.analysis.phase_subject import choose_subject
 from hpcperf.analysis.phase_tables import check_table, present
 from hpcperf.analysis.phases import detect
-from hpcperf.api.functions import StorePath, open
-from hpcperf.api.handle import Store
+from hpcperf.api.arguments import Length, Names, nanoseconds, texts
+from hpcperf.api.handle import StorePath, handle_of
+from hpcperf.model.fractions import fraction
 from hpcperf.model.result import Result
-from hpcperf.model.times import parse_duration
 
 
 def phases(
@@ -18,11 +15,11 @@ def phases(
     *,
     run: str | None = None,
     job: str | int | None = None,
-    node: str | Iterable[str] = (),
-    metric: str | Iterable[str] = (),
+    node: Names = (),
+    metric: Names = (),
     meter: str | None = None,
-    step: str | float | dt.timedelta | None = None,
-    min_change: float = 2.0,
+    step: Length | None = None,
+    min_change: str | float = "2%",
     kinds: int = 12,
     show: str = "kinds",
     apply: bool = False,
@@ -31,6 +28,8 @@ def phases(
 
     Parameters
     ----------
+    store
+        The store's directory, or a handle on it.
     run, job
         Where to look. Neither is needed in a store with just one, or with none.
     node
@@ -42,23 +41,27 @@ def phases(
     step
         Average the readings over this long first. By default the step of the slowest metric.
     min_change
-        The smallest change that matters, in percent of a metric's mean.
+        The smallest change that matters, as a share of a metric's mean: `"2%"` or `0.02`.
     kinds
         The most kinds of phase. Beyond that, the most alike are merged.
     show
         The rows: `kinds` of phase, or each node's `segments`, `loops` or `cycles`. All four are in `details`.
     apply
         Store the phases, so that questions can group by `phase` and `iteration`. `remove` undoes that.
+
+    Returns
+    -------
+    Result
+        A row for each kind of phase, unless `show` asks for others.
     """
     check_table(show)
-    handle = store if isinstance(store, Store) else open(store)
+    handle = handle_of(store)
     catalog = handle._catalog
-    nodes, metrics = ([given] if isinstance(given, str) else list(given) for given in (node, metric))
-    subject = choose_subject(catalog, run, None if job is None else str(job), nodes)
+    subject = choose_subject(catalog, run, None if job is None else str(job), texts(node))
     if apply:
         refuse_conflicts(catalog, subject)
-    length = None if step is None else parse_duration(step)
-    detection = detect(catalog, subject, metrics, meter, length, min_change / 100, kinds)
+    length = None if step is None else nanoseconds(step, "--step")
+    detection = detect(catalog, subject, texts(metric), meter, length, fraction(min_change, "--min-change"), kinds)
     if not apply:
         return present(detection, show, [])
     notes = store_phases(catalog, detection)

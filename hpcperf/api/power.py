@@ -1,7 +1,6 @@
 """Managing a node's power by phase, and profiling it for the planner."""
 
 import os
-import re
 import signal
 import sys
 import threading
@@ -10,26 +9,23 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+from hpcperf.api.arguments import FilePath, Length, Names, listed, nanoseconds, texts
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.result import Result
-from hpcperf.model.times import SECOND, parse_duration
+from hpcperf.model.times import SECOND
 from hpcperf.runtime import spool
 
-__all__ = ["characterize", "daemon"]
-
-AnyPath = str | os.PathLike[str]
 _STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
-_HERTZ = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9}
 
 
 def daemon(
     *,
-    socket: AnyPath | None = None,
-    sysfs: AnyPath | None = None,
-    proc: AnyPath | None = None,
-    plan: AnyPath | None = None,
-    allow: str | Iterable[str] = (),
-    min_phase: str | float = 0.01,
+    socket: FilePath | None = None,
+    sysfs: FilePath | None = None,
+    proc: FilePath | None = None,
+    plan: FilePath | None = None,
+    allow: Names = (),
+    min_phase: Length = "10ms",
     dry_run: bool = False,
     log: TextIO | None = None,
     stop: threading.Event | None = None,
@@ -53,10 +49,13 @@ def daemon(
         Decide and record, but change nothing.
     log
         Takes each switch as a line of CSV.
+    stop
+        Ends the daemon when another thread sets it.
 
     Returns
     -------
-    The number of switches of each device.
+    Result
+        The number of switches of each device.
     """
     from hpcperf.model.power import read_plan
     from hpcperf.recorder.gpus import open_gpus
@@ -69,8 +68,8 @@ def daemon(
 
     root, stop = _folder(sysfs or SYSFS, "--sysfs"), stop or threading.Event()
     processes, every_cpu = Processes(_folder(proc or "/proc", "--proc"), root), kinds.online_cpus(root)
-    permissions = Permissions([allow] if isinstance(allow, str) else allow, every_cpu)
-    shortest, planned = _seconds(min_phase, "--min-phase"), read_plan(plan) if plan else None
+    permissions = Permissions(texts(allow), every_cpu)
+    shortest, planned = nanoseconds(min_phase, "--min-phase") / SECOND, read_plan(plan) if plan else None
     found = kinds.sysfs_devices(root) + (kinds.gpu_devices(*open_gpus()[:2]) if root == SYSFS else [])
     devices = [device for device in found if dry_run or device.is_writable()]
     if not devices:
@@ -102,15 +101,15 @@ def daemon(
 
 def characterize(
     *,
-    output: AnyPath | None = None,
-    seconds: str | float = 0.5,
+    output: FilePath | None = None,
+    seconds: Length = 0.5,
     repeats: int = 2,
     workers: int | None = None,
     frequency: str | float | Iterable[str | float] = (),
-    scratch: AnyPath = ".",
-    sysfs: AnyPath | None = None,
-    socket: AnyPath | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    scratch: FilePath = ".",
+    sysfs: FilePath | None = None,
+    socket: FilePath | None = None,
+    progress: Callable[[int, int], None] | None = None,
 ) -> Result:
     """Measure the time, power and energy of bound kernels and their mixes, at each frequency that this node has.
 
@@ -120,18 +119,25 @@ def characterize(
         Where to write the node profile, which `tune plan` reads.
     seconds
         How long each pattern takes at the highest frequency.
+    repeats
+        How many times to go through the frequencies.
     workers
         How many CPUs work. By default, all that this process may use.
     frequency
         The frequencies to try, in hertz or as text such as `2.4GHz`. By default, all.
     scratch
         A folder on the disk that the I/O kernel is to use.
+    sysfs
+        A folder that stands for /sys.
     socket
         That of the power daemon, whose lock and state file it shares.
+    progress
+        Is given the number of measurements that are done, and their total.
 
     Returns
     -------
-    The means for each pattern and frequency. What could not be measured is missing, and the notes say why.
+    Result
+        The means for each pattern and frequency. What could not be measured is missing, and the notes say why.
     """
     import msgspec
     import pandas as pd
@@ -139,20 +145,21 @@ def characterize(
     from hpcperf.model.power import write
     from hpcperf.recorder.power import characterize as bench
     from hpcperf.recorder.power.journal import SYSFS, socket_path
+    from hpcperf.tuning.limits import hertz
 
-    root, length = _folder(sysfs or SYSFS, "--sysfs"), _seconds(seconds, "--seconds")
+    root, length = _folder(sysfs or SYSFS, "--sysfs"), nanoseconds(seconds, "--seconds") / SECOND
     if repeats < 1 or not length:
         raise HpcperfError("--repeats and --seconds must be above 0.")
     for folder, option in ((Path(output or scratch).expanduser().parent, "--output"), (Path(scratch), "--scratch")):
         if (output or option == "--scratch") and not os.access(_folder(folder, option), os.W_OK):
             raise HpcperfError(f"{option}: {folder} cannot be written. Choose another folder.")
-    given = [frequency] if isinstance(frequency, str | int | float) else frequency
-    hertz = [_hertz(word) for entry in given for word in str(entry).split(",")]
+    given: list[str | float] = listed(frequency)
+    clocks = [hertz(word, "--frequency") for entry in given for word in str(entry).split(",")]
     options = bench.Options(
-        root, socket_path(socket, root), _folder(scratch, "--scratch"), length, repeats, workers, hertz
+        root, socket_path(socket, root), _folder(scratch, "--scratch"), length, repeats, workers, clocks
     )
     with _stopped_by_signals(lambda number: sys.exit(128 + number)):
-        profile = bench.characterize(options, progress)
+        profile = bench.characterize(options, progress or (lambda done, total: None))
     if output:
         write(profile, output)
     units = {"frequency": "Hz", "time": "s", "power": "W", "energy": "J"}
@@ -164,24 +171,10 @@ def characterize(
     return Result(means, units | {"time_std": "s"}, notes, keys=["pattern", "frequency"])
 
 
-def _folder(path: AnyPath, option: str) -> Path:
+def _folder(path: FilePath, option: str) -> Path:
     if not (folder := Path(path).expanduser().resolve()).is_dir():
         raise HpcperfError(f"{option}: {path} is no directory.")
     return folder
-
-
-def _seconds(given: str | float, option: str) -> float:
-    text = str(given).strip()
-    try:
-        return parse_duration(f"{text}s" if text[-1:].isdecimal() else text) / SECOND
-    except HpcperfError as problem:
-        raise HpcperfError(f"{option}: {problem}") from None
-
-
-def _hertz(text: str) -> float:
-    if not (match := re.fullmatch(r"\s*(\d+\.?\d*(?:e\+?\d+)?)\s*(?:([kmg]?)hz)?\s*", text.lower())):
-        raise HpcperfError(f"--frequency {text!r} is no frequency. Write one as 2.4GHz or 1800MHz.")
-    return float(match[1]) * _HERTZ[match[2] or ""]
 
 
 @contextmanager

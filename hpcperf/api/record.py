@@ -1,18 +1,19 @@
 """Recording a command into a store."""
 
-import os
 import shlex
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from hpcperf.api.arguments import Assignments, FilePath, Length, metadata, nanoseconds, root_of
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.result import Result
+from hpcperf.model.times import SECOND
 from hpcperf.runtime import spool
 
 if TYPE_CHECKING:
-    from hpcperf.api.functions import StorePath
+    from hpcperf.api.handle import StorePath
     from hpcperf.recorder.command import Recorder
 
 #: A busy socket's RAPL counter can wrap in under three minutes, and a whole turn between readings would be lost.
@@ -34,14 +35,14 @@ class Outcome(NamedTuple):
 
 def record(
     store: "StorePath",
-    command: str | Sequence[str | os.PathLike[str]] = (),
+    command: str | Sequence[FilePath] = (),
     *,
     run: str | None = None,
-    sysfs: str | os.PathLike[str] | None = None,
-    interval: str | float = 0.1,
+    sysfs: FilePath | None = None,
+    interval: Length = "100ms",
     regions: bool = True,
-    power: str | os.PathLike[str] | None = None,
-    set: str | Iterable[str] | Mapping[str, Any] = (),
+    power_socket: FilePath | None = None,
+    set: Assignments = (),
     switch: bool | None = None,
     phase: str | None = None,
 ) -> Result:
@@ -49,6 +50,8 @@ def record(
 
     Parameters
     ----------
+    store
+        The store's directory, which is made if need be, or a handle on it.
     command
         Its words, or a text that is split into words as a shell would. No shell is run.
     run
@@ -59,7 +62,7 @@ def record(
         The time between readings, in seconds or as text such as `50ms`.
     regions
         Whether regions are recorded from the start. Phases and MPI calls always are.
-    power
+    power_socket
         The socket of the nodes' power daemon, by default HPCPERF_POWER_SOCKET.
     set
         Metadata of the run, as `KEY=VALUE` or a mapping.
@@ -68,26 +71,22 @@ def record(
 
     Returns
     -------
-    One row: the `run`, the command's exit `status` (minus the signal that ended it), and `elapsed`. If recording fails,
-    the command still runs, `run` is missing, and the notes say why.
+    Result
+        One row: the `run`, the command's exit `status` (minus the signal that ended it), and `elapsed`. If recording
+        fails, the command still runs, `run` is missing, and the notes say why.
     """
     if switch is not None or phase is not None:
         if command or switch is None:
             raise HpcperfError(
                 "--switch and --phase act on a run that is being recorded: give --switch, and no command."
             )
-        return _switch(_root_of(store), run, switch, phase)
-    return run_recorded(store, command, run, sysfs, interval, regions, power, set).result()
-
-
-def _root_of(store: "StorePath") -> Path:
-    return Path(store).expanduser() if isinstance(store, str | os.PathLike) else store.path
+        return _switch(root_of(store), run, switch, phase)
+    return run_recorded(store, command, run, sysfs, interval, regions, power_socket, set).result()
 
 
 def run_recorded(
-    store: "StorePath", command: str | Sequence[str | os.PathLike[str]], run: str | None,
-    sysfs: str | os.PathLike[str] | None, interval: str | float, regions: bool, power: str | os.PathLike[str] | None,
-    metadata: str | Iterable[str] | Mapping[str, Any],
+    store: "StorePath", command: str | Sequence[FilePath], run: str | None, sysfs: FilePath | None, interval: Length,
+    regions: bool, power_socket: FilePath | None, set: Assignments,
 ) -> Outcome:  # fmt: skip
     """`record`, without the loading of pandas, which a job's many tasks have no use for."""
     from hpcperf.recorder import launch
@@ -99,14 +98,14 @@ def run_recorded(
         raise HpcperfError("Give the command to record: hpcperf record STORE -- COMMAND...")
     if run is not None and (not run.strip() or (run.startswith("(") and run.endswith(")"))):
         raise HpcperfError(f"{run!r} cannot name a run: a name is neither empty nor in parentheses.")
-    socket = str(Path(power).absolute()) if power else spool.from_environment(spool.POWER_VARIABLES)
+    socket = str(Path(power_socket).absolute()) if power_socket else spool.from_environment(spool.POWER_VARIABLES)
     recording = describe(words, run, _seconds(interval), Path(sysfs or "/sys").expanduser(), socket)
-    given = _metadata(metadata)
+    given = metadata(set)
     recording.metadata |= given
     notes = [] if Path(recording.sysfs).is_dir() else [f"{recording.sysfs} is no directory, so it has no sensors."]
     recorder = None
     try:
-        recorder = Recorder(_root_of(store), words, recording, regions)
+        recorder = Recorder(root_of(store), words, recording, regions)
     except Exception as problem:
         notes.append(f"Nothing was recorded: {str(problem).rstrip('.')}.")
         spool.warn(f"{str(problem).rstrip('.')}. The command runs unrecorded.")
@@ -122,41 +121,27 @@ def run_recorded(
     return _stored(store, recorder, run, given, outcome) if recorder else outcome
 
 
-def _seconds(interval: str | float) -> float:
-    from hpcperf.model.times import SECOND, parse_duration
-
-    try:
-        seconds = float(interval)
-    except ValueError:
-        seconds = parse_duration(interval) / SECOND
+def _seconds(interval: Length) -> float:
+    seconds = nanoseconds(interval, "--interval") / SECOND
     if not _SHORTEST_INTERVAL <= seconds <= _LONGEST_INTERVAL:
         raise HpcperfError(f"--interval {interval}: give a time from 1ms to 60s.")
     return seconds
 
 
-def _metadata(given: str | Iterable[str] | Mapping[str, Any]) -> dict[str, str]:
-    if isinstance(given, Mapping):
-        return {str(key): str(text) for key, text in given.items()}
-    pairs = [assignment.partition("=") for assignment in ([given] if isinstance(given, str) else given)]
-    if malformed := [key for key, equals, _ in pairs if not equals or not key.strip()]:
-        raise HpcperfError(f"--set {malformed[0]!r} is not of the form KEY=VALUE.")
-    return {key.strip(): text.strip() for key, _, text in pairs}
-
-
 def _stored(
-    store: "StorePath", recorder: "Recorder", wanted: str | None, metadata: dict[str, str], outcome: Outcome
+    store: "StorePath", recorder: "Recorder", wanted: str | None, given: dict[str, str], outcome: Outcome
 ) -> Outcome:
     from hpcperf.recorder.command import free_name
     from hpcperf.recorder.folders import NOT_STORED, folders_of
 
-    root, folder, notes = _root_of(store), recorder.folder, outcome.notes
+    root, folder, notes = root_of(store), recorder.folder, outcome.notes
     try:
         if not recorder.finish():
             return outcome._replace(notes=[])
         from hpcperf.api.functions import ingest
 
         name = free_name(root, recorder.recording.run, folder.path.name)
-        handle = ingest(store, folder.anchor, run=name, set=metadata)
+        handle = ingest(store, folder.anchor, run=name, set=given)
     except (Exception, KeyboardInterrupt) as problem:
         folder.mark(NOT_STORED)
         remedy = (

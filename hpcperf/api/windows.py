@@ -28,7 +28,8 @@ class Window:
     def __post_init__(self) -> None:
         if not 1 <= self.width <= MOST_PIXELS:
             raise HpcperfError(f"The width is {self.width}, and must be from 1 to {MOST_PIXELS:,}.")
-        if self.time is not None and (isinstance(self.time, str) or len(self.time) != 2):
+        time = self.time
+        if time is not None and (isinstance(time, str) or len(time) != 2 or any(end is None for end in time)):
             raise HpcperfError("Give the time as a start and an end, such as (2.5, 4) in seconds, or two stamps.")
 
     def span(self, base: TimeBase, start: int, end: int) -> tuple[int, int]:

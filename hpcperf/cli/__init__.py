@@ -18,6 +18,7 @@ from hpcperf.cli.heat import heat
 from hpcperf.cli.info import info
 from hpcperf.cli.ingest import ingest
 from hpcperf.cli.mine import mine
+from hpcperf.cli.options import InOrder
 from hpcperf.cli.output import printable
 from hpcperf.cli.phases import phases
 from hpcperf.cli.power import power
@@ -29,7 +30,7 @@ from hpcperf.cli.tune import tune
 from hpcperf.model.errors import HpcperfError
 
 
-class _Commands(click.Group):
+class _Commands(InOrder):
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
@@ -48,7 +49,7 @@ class _Commands(click.Group):
     commands=[
         *(demo, ingest, record, info, check, remove, export),
         *(ask, serve, report),
-        *(compare, align, correlate, heat, phases, diagnose, mine, tune, power),
+        *(diagnose, compare, align, correlate, heat, phases, mine, tune, power),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -56,5 +57,10 @@ class _Commands(click.Group):
 def main() -> None:
     """Where the time, the cache misses, the joules and the degrees went.
 
-    Import traces and sensor logs into a store, then ask it questions. To see it work, run: hpcperf demo
+    Import traces and sensor logs into a store, then ask it questions. To see it work, run `hpcperf demo`.
+
+    \b
+    hpcperf ingest site.zarr traces.otf2 power.csv
+    hpcperf ask site.zarr "which phase used the most energy"
+    hpcperf serve site.zarr
     """

@@ -10,7 +10,10 @@ from hpcperf.cli.output import progress, reports, show
 @click.argument("store")
 @reports
 def check(store: str, form: str) -> None:
-    """Find missing and damaged chunks. The exit status is 2 if there are any."""
+    """Find missing and damaged files in a store.
+
+    Every chunk is read. The exit status is 2 if any is missing or damaged.
+    """
     with progress("Checking"):
         faults = hpcperf.check(store)
     show(faults, form)

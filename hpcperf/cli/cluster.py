@@ -4,21 +4,23 @@ import functools
 import logging
 import signal
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import click
 
 import hpcperf
+from hpcperf.cli.options import Command
 
 
-def on_cluster(command: Callable[..., None]) -> Callable[..., None]:
+def on_cluster(command: Command) -> Command:
     """Add --scheduler and --slurm to a command. It runs inside the cluster, and receives neither."""
 
     @click.option(
-        "--scheduler", metavar="ADDRESS|FILE", help="Work on a running Dask scheduler; `local` starts processes here."
+        "--scheduler",
+        metavar="ADDRESS|FILE",
+        help="Work on a running Dask scheduler, or with `local` in processes here.",
     )
-    @click.option("--slurm", is_flag=True, help="Work on Slurm: as jobs, or under srun on its tasks.")
+    @click.option("--slurm", is_flag=True, help="Work on Slurm: in jobs that are submitted, or on the tasks of srun.")
     @functools.wraps(command)
     def with_cluster(scheduler: str | None, slurm: bool, **options: Any) -> None:
         if scheduler is None and not slurm:

@@ -11,9 +11,10 @@ from hpcperf.cli.serve import announce
 @click.argument("folder", metavar="[DIR]", default="hpcperf-demo")
 @click.option("--no-serve", is_flag=True, help="Print the answers and stop.")
 def demo(folder: str, no_serve: bool) -> None:
-    """Import a simulated machine and a real LAMMPS trace, answer some questions, and serve them.
+    """See hpcperf at work, with no data or network.
 
-    It needs no data or network.
+    It imports a simulated machine and a real LAMMPS trace into DIR/demo.zarr, answers some questions, and serves the
+    store. DIR is hpcperf-demo by default.
     """
     with progress("Making the demo (the first run also compiles)"):
         store, answers = hpcperf.demo(folder)
@@ -23,7 +24,7 @@ def demo(folder: str, no_serve: bool) -> None:
     )
     for question, result in answers.items():
         click.secho(f"\n{question[0].upper()}{question[1:]}?", bold=True)
-        show(result, "table")
+        show(result)
     click.echo(f'\nAsk your own: hpcperf ask {printable(shlex.quote(str(store.path)))} "top 3 phases by cache misses"')
     if not no_serve:
         click.echo()

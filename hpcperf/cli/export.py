@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 import hpcperf
+from hpcperf.cli.options import ATTRIBUTION, METER
 from hpcperf.cli.output import progress, reports, show
 
 
@@ -10,13 +11,17 @@ from hpcperf.cli.output import progress, reports, show
 @click.argument("store")
 @click.argument("selection", nargs=-1)
 @click.option("-o", "--output", required=True, metavar="FILE", help="The file to write. Its ending tells the format.")
-@click.option("--format", metavar="NAME", help="parquet, csv, netcdf, trace-event, otf2 or folded.")
+@click.option(
+    "--format",
+    metavar="NAME",
+    help="Where the ending does not tell: parquet, csv, netcdf, trace-event, otf2 or folded.",
+)
 @click.option("--run", metavar="NAME", help="The run, if the store has several.")
 @click.option("--where", metavar="CONDITION", help="For a table or folded stacks: a condition, as after WHERE.")
 @click.option("--weight", metavar="MEASURE", help="For folded stacks: time (the default), energy, or another amount.")
 @click.option("--metric", multiple=True, metavar="NAME", help="For a trace: a series besides power and temperature.")
-@click.option("--attribution", metavar="auto|share|fit", help="How a meter is divided among contexts, as for ask.")
-@click.option("--meter", metavar="NAME", help="The meter to use where several measure the same node.")
+@ATTRIBUTION
+@METER
 @reports
 def export(store: str, selection: tuple[str, ...], output: str, form: str, **options: Any) -> None:
     """Write a selection or a run in another tool's format.

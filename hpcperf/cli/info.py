@@ -4,13 +4,19 @@ import click
 
 import hpcperf
 from hpcperf.cli.output import print_table, prints, show
+from hpcperf.model.brief import Table
+
+_MOST_ROWS = 1000
 
 
 @click.command()
 @click.argument("store")
 @prints
 def info(store: str, form: str) -> None:
-    """List a store's runs, nodes, metrics, sources and data-quality counts."""
+    """List what a store holds.
+
+    That is its runs, nodes, metrics, logs and sources, and what was dropped, repaired or assumed in importing them.
+    """
     result = hpcperf.open(store).info()
     if form != "table" or not len(result):
         show(result, form)
@@ -18,5 +24,8 @@ def info(store: str, form: str) -> None:
     for item, grouped in groupby(result.rows(), lambda row: row.pop("item")):
         rows = list(grouped)
         used = [name for name in rows[0] if any(row[name] not in (None, "") for row in rows)]
-        print_table([{item if name == "name" else name: row[name] for name in used} for row in rows], {"count": ""}, "")
+        shown = [{item if name == "name" else name: row[name] for name in used} for row in rows[:_MOST_ROWS]]
+        print_table(Table(shown, {"count": ""}), "")
+        if len(rows) > _MOST_ROWS:
+            click.echo(f"... and {len(rows) - _MOST_ROWS:,} more rows; --csv and --json print them all.")
         click.echo()

@@ -15,7 +15,7 @@ from hpcperf.cli.output import progress, reports, show
     metavar="NAME",
     help="The format, if the content does not tell it. Tables: series, intervals, samples. Text logs: log.",
 )
-@click.option("--tz", metavar="ZONE", help="The zone of stamps that name none.  [default: UTC]")
+@click.option("--tz", metavar="ZONE", help="The zone of stamps that name none. By default, UTC.")
 @click.option("--start", metavar="TIME", help="When a source with no wall clock, or a log with no year, began.")
 @click.option("--node", metavar="NAME", help="The node of sources that name none.")
 @click.option(
@@ -37,12 +37,18 @@ from hpcperf.cli.output import progress, reports, show
 @click.option("--set", metavar="KEY=VALUE", multiple=True, help="Metadata of the run.")
 @click.option("--replace", is_flag=True, help="Supersede what was imported from the same files.")
 @reports
-def ingest(store: str, paths: tuple[str, ...], header: str | None, form: str, **options: Any) -> None:
-    """Import traces, profiles, sensor readings, job records and text logs into a store.
+def ingest(store: str, paths: tuple[str, ...], form: str, **options: Any) -> None:
+    """Import traces, profiles, readings, jobs and logs into a store.
 
-    A PATH is a file, a directory or a glob, plain or compressed. Its format is told from its content.
+    STORE is a directory, which is made if need be. A PATH is a file, a directory or a glob, plain or compressed, and
+    its format is told from its content.
+
+    \b
+    hpcperf ingest site.zarr scorep-run/traces.otf2 power.csv --run lulesh
+    hpcperf ingest site.zarr sacct.txt --tz Europe/Berlin
+    hpcperf ingest site.zarr meter.csv --column 'P1=power[kW]' --node cn01
     """
     with progress("Importing"):
-        imported = hpcperf.ingest(store, *paths, header=header or (), **options).imported
+        imported = hpcperf.ingest(store, *paths, **options).imported
     assert imported is not None
     show(imported, form)

@@ -2,19 +2,23 @@
 
 import functools
 import re
+import shutil
 import sys
-from collections.abc import Callable, Iterator
+import textwrap
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from hpcperf.cli.cluster import on_cluster
+from hpcperf.cli.options import Command
+from hpcperf.model.brief import Table, in_brief
 
 if TYPE_CHECKING:
     from hpcperf.model.result import Result
 
-_MOST_ROWS, _NARROWEST_TEXT = 1000, 16
+_MOST_ROWS, _NARROWEST_TEXT, _WIDEST_PARAGRAPH = 1000, 16, 120
 
 
 def printable(text: str) -> str:
@@ -22,12 +26,12 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: repr(match[0])[1:-1], text)
 
 
-def reports(command: Callable[..., None]) -> Callable[..., None]:
+def reports(command: Command) -> Command:
     """For a command that computes a result: the flags of `prints`, and those of `on_cluster`."""
     return prints(on_cluster(command))
 
 
-def prints(command: Callable[..., None]) -> Callable[..., None]:
+def prints(command: Command) -> Command:
     """Add --csv and --json to a command, which receives `form`: csv, json or table."""
 
     @click.option("--csv", "as_csv", is_flag=True, help="Print CSV; notes go to standard error.")
@@ -41,42 +45,53 @@ def prints(command: Callable[..., None]) -> Callable[..., None]:
     return with_form
 
 
-def show(result: "Result", form: str) -> None:
+def show(result: "Result", form: str = "table") -> None:
     if form == "json":
         click.echo(result.to_json())
-        return
-    if form == "csv":
+    elif form == "csv":
         click.echo(result.to_csv(), nl=False)
+        print_notes(result.notes, apart=True)
     else:
-        print_table(result.rows(), result.units)
-    for note in result.notes:
-        click.echo(click.style(f"- {printable(note)}", dim=True), err=form == "csv")
+        _print_brief(result)
 
 
-def _cell(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:,.0f}" if 1e7 <= abs(value) < 1e15 else f"{value:,.7g}"
-    return "" if value is None else f"{value:,}" if isinstance(value, int) else printable(str(value))
+def _print_brief(result: "Result") -> None:
+    tables, findings, notes = in_brief(result, _MOST_ROWS, "--csv and --json")
+    for table in tables:
+        print_table(table)
+        click.echo()
+    for number, sentences in enumerate(findings, 1):
+        for index, (lead, text) in enumerate(sentences):
+            # A query is left on one line, to be copied.
+            _print_paragraph("   " if index else f"{number}. ", lead + text, wraps=not lead.startswith("Evidence"))
+        click.echo()
+    if not tables and result.analysis:
+        click.echo("No findings.\n" if result.analysis == "diagnose" else "Nothing was found.\n")
+    print_notes(notes)
 
 
-def print_table(rows: list[dict[str, Any]], units: dict[str, str], missing: str = "-") -> None:
+def _print_paragraph(lead: str, text: str, wraps: bool) -> None:
+    width = min(shutil.get_terminal_size().columns, _WIDEST_PARAGRAPH) if wraps and sys.stdout.isatty() else sys.maxsize
+    click.echo(textwrap.fill(printable(text), width, initial_indent=lead, subsequent_indent="   "))
+
+
+def print_notes(notes: Iterable[str], *, apart: bool = False) -> None:
+    for note in notes:
+        click.secho(f"- {printable(note)}", dim=True, err=apart)
+
+
+def print_table(shown: Table, missing: str = "-") -> None:
     from rich import box
     from rich.console import Console
-    from rich.table import Table
+    from rich.table import Table as Grid
     from rich.text import Text
 
-    if not rows:
-        return
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for name in rows[0]:
-        is_number = all(isinstance(row[name], int | float | None) for row in rows[:_MOST_ROWS])
-        title = f"{name} [{units[name]}]" if units.get(name, "count") not in ("", "count") else name
-        table.add_column(
-            Text(printable(title)), justify="right" if is_number else "left", overflow="fold", no_wrap=is_number
-        )
-    for row in rows[:_MOST_ROWS]:
-        cells = (str(v) if isinstance(v, int) and name not in units else _cell(v) for name, v in row.items())
-        table.add_row(*(Text(cell or missing) for cell in cells))
+    table, names = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False), list(shown.rows[0])
+    for name in names:
+        is_number, title = shown.holds_numbers(name), Text(printable(shown.heading(name)))
+        table.add_column(title, justify="right" if is_number else "left", overflow="fold", no_wrap=is_number)
+    for cells in zip(*(shown.texts(name, missing) for name in names), strict=True):
+        table.add_row(*(Text(printable(cell)) for cell in cells))
     console = Console(width=None if sys.stdout.isatty() else 200)
     # Rich would crop a table that cannot fold enough, and a number that has lost digits is a wrong number.
     widths = (max(cell.cell_len for cell in (column.header, *column.cells)) for column in table.columns)  # type: ignore[union-attr]
@@ -86,8 +101,6 @@ def print_table(rows: list[dict[str, Any]], units: dict[str, str], missing: str 
     )
     console.width = max(console.width, sum(needed) + 3 * len(table.columns))
     console.print(table)
-    if len(rows) > _MOST_ROWS:
-        click.echo(f"... and {len(rows) - _MOST_ROWS:,} more rows; --csv and --json print them all.")
 
 
 @contextmanager

@@ -9,9 +9,10 @@ from typing import Any
 import click
 
 import hpcperf
+from hpcperf.cli.options import SYSFS, choice
 from hpcperf.cli.output import printable, prints, show
 
-_ON_OFF = click.Choice(["on", "off"], case_sensitive=False)
+_ON_OFF = choice("on", "off")
 
 
 def _print_include(context: click.Context, parameter: click.Parameter, is_given: bool) -> None:
@@ -23,12 +24,12 @@ def _print_include(context: click.Context, parameter: click.Parameter, is_given:
 @click.command()
 @click.argument("store")
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
-@click.option("--run", metavar="NAME", help="The run's name.  [default: the program's]")
-@click.option("--sysfs", metavar="DIR", help="A folder that stands for /sys.")
-@click.option("--interval", metavar="TIME", default="100ms", show_default=True, help="The time between readings.")
+@click.option("--run", metavar="NAME", help="The run's name. By default, the program's.")
+@SYSFS
+@click.option("--interval", metavar="DURATION", default="100ms", show_default=True, help="The time between readings.")
 @click.option("--regions", type=_ON_OFF, default="on", show_default=True, help="Whether regions start switched on.")
-@click.option("--power", metavar="SOCKET", help="The power daemon's socket.  [default: $HPCPERF_POWER_SOCKET]")
-@click.option("--set", "metadata", metavar="KEY=VALUE", multiple=True, help="Metadata of the run.")
+@click.option("--power-socket", metavar="PATH", help="The power daemon's socket. By default, $HPCPERF_POWER_SOCKET.")
+@click.option("--set", metavar="KEY=VALUE", multiple=True, help="Metadata of the run.")
 @click.option("--switch", type=_ON_OFF, help="With no command: switch the regions of a run that is being recorded.")
 @click.option("--phase", metavar="NAME", help="Switch only the regions inside this phase.")
 @click.option(
@@ -43,9 +44,13 @@ def _print_include(context: click.Context, parameter: click.Parameter, is_given:
 def record(
     store: str, command: tuple[str, ...], regions: str, switch: str | None, phase: str | None, form: str, **options: Any
 ) -> None:
-    """Run a command, and record its phases, its MPI calls, its counters and its nodes' meters.
+    """Run a command, and record it with no tracing tool.
 
-    The command's output, signals and exit status pass through. The report goes to standard error.
+    Its phases, MPI calls and counters and its nodes' meters become a run. The command's output, signals and exit status
+    pass through, and the report goes to standard error.
+
+    \b
+    hpcperf record site.zarr -- mpirun -np 4 python app.py
     """
     from hpcperf.api.record import run_recorded
 

@@ -10,5 +10,8 @@ from hpcperf.cli.output import prints, show
 @click.option("--source", metavar="PATH", help="Remove what came from this file, directory or glob.")
 @prints
 def remove(store: str, run: str | None, source: str | None, form: str) -> None:
-    """Undo an import."""
+    """Undo an import.
+
+    To give up a segment that `hpcperf check` finds lost, name it as --source STORE/segments/NAME.
+    """
     show(hpcperf.remove(store, run=run, source=source), form)

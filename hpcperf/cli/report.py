@@ -12,7 +12,10 @@ from hpcperf.cli.output import printable, progress
 @click.option("--ask", multiple=True, metavar="QUESTION", help="A question whose answer leads the report.")
 @on_cluster
 def report(store: str, output: str, run: tuple[str, ...], ask: tuple[str, ...]) -> None:
-    """Write one self-contained HTML file of a store's runs and machine, to send to a colleague."""
+    """Write a store's runs and machine as one HTML file.
+
+    The file needs no server and no network, so it can be sent to a colleague.
+    """
     with progress("Drawing"):
-        path = hpcperf.report(store, output, run=list(run), ask=list(ask))
+        path = hpcperf.report(store, output, run=run, ask=ask)
     click.echo(f"Wrote {printable(str(path))} ({path.stat().st_size / 1e6:.1f} MB)")

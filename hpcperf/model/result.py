@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from hpcperf.model.brief import Table, in_brief
 from hpcperf.model.times import format_stamp
 
 if TYPE_CHECKING:
@@ -18,12 +19,15 @@ if TYPE_CHECKING:
 #: How text starts that a spreadsheet would run.
 FORMULA = r"\s*[=+\-@]|[\t\r]"
 _SHOWN_ROWS = 60
-_DIGITS = "{:.7g}".format
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Result:
-    """What `ask` and every other report gives back."""
+    """What a question or an analysis gives: rows, their units, and the notes that qualify them.
+
+    Printed or in a notebook, it shows what its command prints. The methods give every row, column and digit, and `len`
+    the number of rows. Results come from hpcperf's functions; the constructor is not public.
+    """
 
     _frame: "pd.DataFrame"
     #: By column. Seconds, joules, watts, bytes and degrees Celsius; other metrics keep their source's unit.
@@ -41,7 +45,7 @@ class Result:
     #: An analysis's supporting tables, by name: what its pictures are drawn from.
     details: dict[str, "Result"] = field(default_factory=dict)
     #: Each phase's place in the palette, so that it has the same colour in every picture of its store.
-    colors: dict[str, int] = field(default_factory=dict)
+    _colors: dict[str, int] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self._frame)
@@ -75,10 +79,11 @@ class Result:
         return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
     def to_json(self) -> str:
+        """What `--json` prints: an object with the `rows`, `units` and `notes`."""
         return json.dumps({"rows": self.rows(), "units": self.units, "notes": self.notes}, allow_nan=False)
 
     def to_csv(self) -> str:
-        """CSV in which text that a spreadsheet would run as a formula starts with an apostrophe."""
+        """What `--csv` prints. Text that a spreadsheet would run as a formula starts with an apostrophe."""
         text = io.StringIO()
         rows = [list(self._frame.columns), *(row.values() for row in self.rows())]
         csv.writer(text, lineterminator="\n").writerows([_inert(value) for value in row] for row in rows)
@@ -90,16 +95,29 @@ class Result:
 
         return plot_result(self)
 
-    def _titled(self) -> "pd.DataFrame":
-        return self._frame.rename(columns={name: f"{name} [{unit}]" for name, unit in self.units.items() if unit})
-
     def __repr__(self) -> str:
-        table = self._titled().to_string(index=False, max_rows=_SHOWN_ROWS, float_format=_DIGITS)
-        return "\n".join([table, *(f"Note: {note}" for note in self.notes)])
+        tables, findings, notes = in_brief(self, _SHOWN_ROWS, "to_pandas()")
+        lines = [_as_texts(table).to_string(index=False) for table in tables] or ["No rows."]
+        for number, sentences in enumerate(findings, 1):
+            lines.append(f"{number}. " + "\n   ".join(lead + text for lead, text in sentences))
+        return "\n".join([*lines, *(f"Note: {note}" for note in notes)])
 
     def _repr_html_(self) -> str:
-        notes = "".join(f"<li>{html.escape(note)}</li>" for note in self.notes)
-        return f"{self._titled().to_html(index=False, max_rows=_SHOWN_ROWS, float_format=_DIGITS)}<ul>{notes}</ul>"
+        tables, findings, notes = in_brief(self, _SHOWN_ROWS, "to_pandas()")
+        shown = "".join(_as_texts(table).to_html(index=False) for table in tables) or "<p>No rows.</p>"
+        told = ["<br>".join(html.escape(lead + text) for lead, text in one) for one in findings]
+        return shown + _html_list("ol", told) + _html_list("ul", list(map(html.escape, notes)))
+
+
+def _as_texts(table: Table) -> "pd.DataFrame":
+    import pandas as pd
+
+    names = list(table.rows[0])
+    return pd.DataFrame({name: table.texts(name) for name in names}).set_axis(list(map(table.heading, names)), axis=1)
+
+
+def _html_list(tag: str, items: list[str]) -> str:
+    return f"<{tag}>{''.join(f'<li>{item}</li>' for item in items)}</{tag}>" if items else ""
 
 
 def _plain(value: Any) -> Any:

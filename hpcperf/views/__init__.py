@@ -1,4 +1,13 @@
-"""The views: Panel components that work alone in a notebook, or linked in one app."""
+"""The views: Panel components that work alone in a notebook, or linked in one app.
+
+Every view but `Pareto` takes a store or its path, and as keywords:
+
+- `run`, `time`, `ranks` and `nodes`, as a `Selection` does; or another view's `selection`, which links the two;
+- its own parameters, which can also be set later, as in `timeline.color = "region"`;
+- `shown`: while that is false, the view loads nothing.
+
+It has its `store` and `selection`, the `notes` that qualify its picture, its `problem` if it has none, and `code()`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

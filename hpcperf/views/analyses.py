@@ -5,6 +5,7 @@ from typing import Any
 import param
 
 import hpcperf
+from hpcperf.api.outline import outline_of
 from hpcperf.model.errors import HpcperfError, nearest
 from hpcperf.model.moments import spelled
 from hpcperf.model.result import Result
@@ -23,14 +24,26 @@ _ANALYSES = {
 
 
 class Analyses(ResultView):
-    """Runs an analysis on the selection. It never changes the store."""
+    """Runs an analysis on the selection. It never changes the store.
+
+    Parameters
+    ----------
+    analysis
+        `drivers`, `heat`, `cooling`, `clocks`, `phases` or `comparison`.
+    target
+        The metric whose drivers are sought.
+    over
+        Whether drivers and heat are of the `run`, or of all the `machine`'s data.
+    baseline
+        The run that the chosen one is compared with.
+    """
 
     analysis = param.Selector(default="drivers", objects=list(_ANALYSES))
-    target = param.String(None, allow_None=True, doc="The metric whose drivers are sought.")
-    over = param.Selector(default="run", objects=["run", "machine"], doc="Whether to look at the run, or at all data.")
-    baseline = param.String(None, allow_None=True, doc="The run that the chosen one is compared with.")
-    settings = ("analysis", "target", "over", "baseline")
-    of_run = ("target", "over", "baseline")
+    target = param.String(None, allow_None=True)
+    over = param.Selector(default="run", objects=["run", "machine"])
+    baseline = param.String(None, allow_None=True)
+    _settings = ("analysis", "target", "over", "baseline")
+    _of_run = ("target", "over", "baseline")
 
     def _controls(self) -> list[Any]:
         self._choices = {
@@ -42,7 +55,7 @@ class Analyses(ResultView):
 
     def _options(self) -> dict[str, list[str]]:
         """The choices for each setting that the analysis has, the default first."""
-        outline, runs = self.store.outline(), self.store.runs
+        outline, runs = outline_of(self.store), self.store.runs
         in_run = outline.run(self.selection.run).metrics if self.selection.run in runs else {}
         options = {}
         if self.analysis in ("drivers", "heat"):
@@ -105,7 +118,7 @@ class Analyses(ResultView):
 
     def _load(self, chosen: Chosen) -> Answer:
         result = self._analyse(chosen)
-        if self.analysis in ("clocks", "comparison", "phases") and set(self.selection.arguments()) - {"run"}:
+        if self.analysis in ("clocks", "comparison", "phases") and set(self.selection._arguments()) - {"run"}:
             chosen.note("This analysis is of whole runs, whatever else is chosen.")
         return rendered(result)
 

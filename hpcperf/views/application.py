@@ -1,6 +1,7 @@
 """The views on one page, with one selection, and their state in the address."""
 
 import json
+from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
@@ -8,8 +9,10 @@ from urllib.parse import parse_qsl, urlencode
 import pandas as pd
 import panel as pn
 
-import hpcperf
+from hpcperf.api.handle import Store, StorePath, handle_of
+from hpcperf.api.outline import outline_of
 from hpcperf.model.errors import HpcperfError
+from hpcperf.model.moments import GivenMoment
 from hpcperf.model.times import SECOND
 from hpcperf.views.analyses import Analyses
 from hpcperf.views.charts.parts import FONT, MUTED, RULE
@@ -26,7 +29,7 @@ from hpcperf.views.selection import Selection, write_nodes, write_ranks
 from hpcperf.views.stages import Stages
 from hpcperf.views.text import text_pane
 from hpcperf.views.timeline import Timeline
-from hpcperf.views.view import CONTROL, SELECTED, Source, View, labelled, load_extension
+from hpcperf.views.view import CONTROL, SELECTED, View, labelled, load_extension
 
 VIEWS: dict[str, type[View]] = {
     "Timeline": Timeline,
@@ -50,13 +53,16 @@ _TABS = f"""
 
 
 class App(pn.viewable.Viewer):  # type: ignore[misc]
-    def __init__(self, store: Source, **chosen: Any) -> None:
+    store: Store
+    selection: Selection
+
+    def __init__(self, store: StorePath, selection: Selection) -> None:
         load_extension()
         super().__init__()
-        self.store = store if isinstance(store, hpcperf.Store) else hpcperf.open(store)
-        self.selection = Selection(**chosen)
+        self.store = handle_of(store)
+        self.selection = selection
         #: Those that have been opened, by name.
-        self.views: dict[str, View] = {}
+        self._views: dict[str, View] = {}
         document = pn.state.curdoc
         self._location = pn.state.location if document and document.session_context else None
         self._status, self._body = Status(), pn.Column(sizing_mode="stretch_width", margin=(2, 10, 0, 6))
@@ -81,10 +87,10 @@ class App(pn.viewable.Viewer):  # type: ignore[misc]
 
     def _first_view(self) -> str:
         if self.selection.run in self.store.runs:
-            run = self.store.outline().run(self.selection.run)
+            run = outline_of(self.store).run(self.selection.run)
             if run.has_timeline or run.shapes != ["series"]:
                 return "Timeline" if run.has_timeline else "Samples" if run.shapes == ["samples"] else "Contexts"
-        outline = self.store.outline()
+        outline = outline_of(self.store)
         return "Ask" if outline.has_jobs and not (outline.metrics or outline.racks) else "Machine"
 
     def _header(self) -> Any:
@@ -132,13 +138,13 @@ class App(pn.viewable.Viewer):  # type: ignore[misc]
             self.selection.param.update(run=event.new, time=None, ranks=[], nodes=[])
 
     def _open(self, name: str) -> None:
-        for other, view in self.views.items():
+        for other, view in self._views.items():
             view.shown = view.__panel__().visible = other == name
-        if name not in self.views:
+        if name not in self._views:
             options = {"shows_runs": False} if name == "Machine" else {}
-            self.views[name] = view = VIEWS[name](self.store, selection=self.selection, shown=False, **options)
+            self._views[name] = view = VIEWS[name](self.store, selection=self.selection, shown=False, **options)
             self._attempt(lambda: view.param.update(self._settings_asked(name)))
-            view.param.watch(lambda *_: self._write_address(), list(view.settings))
+            view.param.watch(lambda *_: self._write_address(), list(view._settings))
             if isinstance(view, Machine):
                 view.param.watch(self._open_run, "run_opened")
             if isinstance(view, Findings):
@@ -154,7 +160,7 @@ class App(pn.viewable.Viewer):  # type: ignore[misc]
     def _open_place(self, _: Any) -> None:
         """Findings name regions, so those get the colours."""
         self._tabs.value = "Timeline"
-        self.views["Timeline"].color = "region"
+        self._views["Timeline"].color = "region"
 
     def _show_selection(self) -> None:
         chosen = self.selection
@@ -175,18 +181,20 @@ class App(pn.viewable.Viewer):  # type: ignore[misc]
     def _settings_asked(self, name: str) -> dict[str, Any]:
         """Text is written as it is, and anything else as JSON."""
         view, prefix = VIEWS[name], f"{name.lower()}."
-        given = {setting: self._asked[prefix + setting] for setting in view.settings if prefix + setting in self._asked}
+        given = {
+            setting: self._asked[prefix + setting] for setting in view._settings if prefix + setting in self._asked
+        }
         return {key: text if _is_text(view, key) else json.loads(text) for key, text in given.items()}
 
     def _write_address(self) -> None:
         if not self._location:
             return
-        chosen = self.selection.arguments()
+        chosen = self.selection._arguments()
         state = {"view": self._tabs.value} | dict(zip(("from", "to"), chosen.pop("time", ()), strict=False)) | chosen
-        opened = tuple(f"{name.lower()}." for name in self.views)
+        opened = tuple(f"{name.lower()}." for name in self._views)
         state |= {key: text for key, text in self._asked.items() if "." in key and not key.startswith(opened)}
-        for name, view in self.views.items():
-            for setting, value in view.state().items():
+        for name, view in self._views.items():
+            for setting, value in view._changed_settings().items():
                 state[f"{name.lower()}.{setting}"] = value if isinstance(value, str) else json.dumps(value)
         self._location.search = f"?{urlencode(state, safe=':,')}"
 
@@ -204,6 +212,17 @@ def _time_text(start: Any, end: Any) -> str:
     return f"<b>{seconds / size:.3g} {unit}</b> from {when}"
 
 
-def app(store: Source, **chosen: Any) -> App:
-    """All the views, linked by one `selection`, which `run`, `time`, `ranks` and `nodes` set."""
-    return App(store, **chosen)
+def app(
+    store: StorePath, *, run: str | None = None, time: Sequence[GivenMoment] | None = None,
+    ranks: str | Iterable[int] = (), nodes: str | Iterable[str] = (),
+) -> App:  # fmt: skip
+    """All the views as one Panel component, linked by its `selection`. Its `servable()` is for `panel serve`.
+
+    Parameters
+    ----------
+    store
+        The store's directory, or a handle on it.
+    run, time, ranks, nodes
+        What is chosen at first, as for `Selection`.
+    """
+    return App(store, Selection(run=run, time=time, ranks=ranks, nodes=nodes))

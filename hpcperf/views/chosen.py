@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 import hpcperf
-from hpcperf.api.outline import MetricOutline, RunOutline
+from hpcperf.api.outline import MetricOutline, RunOutline, outline_of
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.views.charts.time_axis import TimeRange
 from hpcperf.views.selection import Selection
@@ -35,7 +35,7 @@ class Chosen:
                 "This store holds no run yet. Import a trace or a profile: OTF2, Caliper or trace-event JSON.",
                 "hpcperf ingest STORE traces.otf2 --run NAME",
             )
-        return self._store.outline().run(self._selection.run or self._store.runs[0])
+        return outline_of(self._store).run(self._selection.run or self._store.runs[0])
 
     def ranks(self) -> list[int]:
         """The run's ranks that are chosen, as such or by their nodes; none if that is all of them."""
@@ -85,7 +85,7 @@ class Chosen:
 
     def metrics(self) -> tuple[str | None, dict[str, MetricOutline]]:
         """The machine's metrics; or a run, with its own, if those are on a clock of its own."""
-        outline = self._store.outline()
+        outline = outline_of(self._store)
         if self._store.runs and (run := self.run()).metrics and not isinstance(run.start, pd.Timestamp):
             return run.name, run.metrics
         return None, outline.metrics

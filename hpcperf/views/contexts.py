@@ -7,7 +7,7 @@ import param
 from bokeh.events import SelectionGeometry, Tap
 from bokeh.layouts import column, row
 
-from hpcperf.api.outline import RunOutline
+from hpcperf.api.outline import RunOutline, outline_of
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.result import Result
 from hpcperf.model.shapes import UNATTRIBUTED
@@ -47,12 +47,22 @@ def measure_choices(run: RunOutline) -> list[str]:
 
 
 class ContextTree(View):
-    """An icicle and a table of a run's call paths, and its communication matrix. Click a region to look inside it."""
+    """An icicle and a table of a run's call paths, and its communication matrix. Click a region to look inside it.
 
-    measure = param.String(None, allow_None=True, doc="What sizes the tree: duration, energy, a counter, ...")
-    traffic = param.Selector(default="bytes", objects=["bytes", "messages"], doc="What the matrix shows.")
-    root = param.String("", doc="The path that the icicle is opened at.")
-    settings, of_run = ("measure", "traffic", "root"), ("measure", "root")
+    Parameters
+    ----------
+    measure
+        What sizes the tree: `duration`, `energy`, a counter or another amount.
+    traffic
+        What the matrix shows: `bytes` or `messages`.
+    root
+        The path that the icicle is opened at.
+    """
+
+    measure = param.String(None, allow_None=True)
+    traffic = param.Selector(default="bytes", objects=["bytes", "messages"])
+    root = param.String("")
+    _settings, _of_run = ("measure", "traffic", "root"), ("measure", "root")
 
     def _build(self) -> Any:
         self._icicle, self._matrix, self._table = IcicleChart(), MatrixChart(), new_table(name="paths")
@@ -106,7 +116,7 @@ class ContextTree(View):
         outer = contexts["path"].to_numpy()[contexts["parent"].to_numpy()]
         contexts["parent"] = pd.Series(outer, contexts.index).where(~pd.Index(outer).isin(UNATTRIBUTED), "")
         own = contexts[outer != contexts["path"]].groupby("path", sort=False)
-        structure, colors = own[["parent", "region", "phase"]].first(), self.store.outline().phase_colors
+        structure, colors = own[["parent", "region", "phase"]].first(), outline_of(self.store).phase_colors
         structure["phase"] = structure["phase"].where(own["phase"].nunique() == 1, "several phases")
         tree = amounts.set_index("path").reindex(columns=["exclusive", "inclusive"]).astype(float).join(structure)
         tree = tree.fillna({"parent": "", "phase": "(none)"}).assign(

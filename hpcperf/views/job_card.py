@@ -4,6 +4,7 @@ from html import escape
 from typing import Any
 
 import hpcperf
+from hpcperf.api.outline import outline_of
 from hpcperf.model.errors import HpcperfError
 from hpcperf.views.charts.parts import MUTED, shortened
 from hpcperf.views.selection import quoted_name, quoted_text
@@ -19,7 +20,7 @@ def job_numbers(store: hpcperf.Store, job: str) -> tuple[list[tuple[str, str]], 
         raise HpcperfError(f"There is no job {job}.")
     figures = [(name, _spelled(value, record.units.get(name, ""))) for name, value in record.rows()[-1].items()]
     notes = [f"{len(record)} records have this id. The last is shown, and the figures are of all."] * (len(record) > 1)
-    metrics = store.outline().metrics.values()
+    metrics = outline_of(store).metrics.values()
     questions = {"energy": "sum(energy)", "cost": "sum(cost)", "cooling energy": "sum(cooling_energy)"}
     for metric in [metric for metric in metrics if metric.quantity == "temperature" and metric.on_nodes][:2]:
         name = quoted_name(metric.name)

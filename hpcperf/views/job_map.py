@@ -8,6 +8,7 @@ from bokeh.events import RangesUpdate, Reset, SelectionGeometry
 from bokeh.models import BoxAnnotation, BoxSelectTool, PanTool, Range1d, ResetTool, WheelZoomTool
 
 import hpcperf
+from hpcperf.api.outline import outline_of
 from hpcperf.model.result import Result
 from hpcperf.model.shapes import Array
 from hpcperf.views.charts.parts import caption, caption_text, chart, empty_source, fill, label_axis, pixel_width
@@ -31,11 +32,19 @@ class _Loaded(NamedTuple):
 
 
 class JobMap(View):
-    """Every job on the first two principal components, coloured by cluster. Drag a box to list jobs; scroll to zoom."""
+    """Every job on the first two principal components, coloured by cluster. Drag a box to list jobs; scroll to zoom.
 
-    clusters = param.Integer(None, allow_None=True, doc="Their number. By default, the one with the best silhouette.")
-    box = param.NumericTuple(None, length=4, allow_None=True, doc="The jobs to list: pc1 from and to, pc2 from and to.")
-    settings = ("clusters", "box")
+    Parameters
+    ----------
+    clusters
+        How many kinds of job to find. By default, the number with the best silhouette.
+    box
+        The jobs to list: the first component from and to, then the second from and to.
+    """
+
+    clusters = param.Integer(None, allow_None=True)
+    box = param.NumericTuple(None, length=4, allow_None=True)
+    _settings = ("clusters", "box")
     #: The jobs in the box.
     jobs: pd.DataFrame | None = None
 
@@ -79,7 +88,7 @@ class JobMap(View):
         self._changed()
 
     def _load(self, chosen: Chosen) -> _Loaded:
-        if not self.store.outline().has_jobs:
+        if not outline_of(self.store).has_jobs:
             raise NothingToShow("This store holds no jobs yet.", "hpcperf ingest STORE sacct.txt")
         clusters, box = self.clusters, self.box
         if clusters not in self._mined:

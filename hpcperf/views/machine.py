@@ -9,7 +9,7 @@ import param
 from bokeh.events import Tap
 from bokeh.layouts import column, row
 
-from hpcperf.api.outline import MetricOutline
+from hpcperf.api.outline import MetricOutline, outline_of
 from hpcperf.model.moments import spelled
 from hpcperf.views.charts.floor import WIDTH, FloorChart
 from hpcperf.views.charts.heat_map import Heat, HeatMapChart, heat_of
@@ -49,14 +49,28 @@ class _Loaded(NamedTuple):
 
 
 class Machine(ZoomingView):
-    """Nodes by time. The box tool chooses a time range and nodes; a click on a job shows its numbers and its run."""
+    """Nodes by time. The box tool chooses a time range and nodes; a click on a job shows its numbers and its run.
 
-    metric = param.String(None, allow_None=True, doc="What the heat map and the floor plan show. Power by default.")
-    statistic = param.Selector(default="max", objects=["max", "mean", "min"], doc="Of the readings in a cell.")
-    job = param.String(None, allow_None=True, doc="The job whose numbers are shown.")
-    run_opened = param.Event(doc="The user asked for the job's run, which is now the selection's.")
-    shows_runs = param.Boolean(True, doc="Whether a job's run appears below. An app shows it in its own timeline.")
-    settings = ("metric", "statistic", "job")
+    Its event `run_opened` fires when the user asks for a job's run, which is then the selection's.
+
+    Parameters
+    ----------
+    metric
+        What the heat map and the floor plan show. By default, power.
+    statistic
+        Of the readings in a cell, the `max`, `mean` or `min`.
+    job
+        The job whose numbers are shown.
+    shows_runs
+        Whether that job's run appears below, as a timeline.
+    """
+
+    metric = param.String(None, allow_None=True)
+    statistic = param.Selector(default="max", objects=["max", "mean", "min"])
+    job = param.String(None, allow_None=True)
+    run_opened = param.Event()
+    shows_runs = param.Boolean(True)
+    _settings = ("metric", "statistic", "job")
 
     def _build(self) -> Any:
         self._clocks: dict[str | None, _Clock] = {}
@@ -88,7 +102,7 @@ class Machine(ZoomingView):
         self._clocks = {}
 
     def _clock(self, chosen: Chosen) -> _Clock:
-        outline, (name, metrics) = self.store.outline(), chosen.metrics()
+        outline, (name, metrics) = outline_of(self.store), chosen.metrics()
         if name not in self._clocks:
             spans = [(chosen.run().start, chosen.run().end)] if name else [(m.start, m.end) for m in metrics.values()]
             on_wall_clock = isinstance(spans[0][0], pd.Timestamp) if spans else outline.has_jobs
@@ -158,7 +172,7 @@ class Machine(ZoomingView):
         if loaded.heat:
             is_other = not (before and before.heat) or before.heat[:3] != loaded.heat[:3]
             self._heat.draw(loaded.heat, rescale=is_other or loaded.chosen is None)
-            self._floor.place(loaded.heat.nodes, self.store.outline().racks)
+            self._floor.place(loaded.heat.nodes, outline_of(self.store).racks)
             if is_new:  # start where there is most to see
                 busiest = int(np.argmax(np.nansum(loaded.heat.values, axis=0)))
                 self._slider.value = round((busiest + 0.5) / len(loaded.heat.starts) * _SLIDER_STEPS)
@@ -186,12 +200,12 @@ class Machine(ZoomingView):
         label_last([chart.plot for chart in self._stack])
         self._charts.children = [chart.layout for chart in self._stack]
 
-    def still(self) -> Any:
+    def _still(self) -> Any:
         floor = [self._floor.layout] if self._shown and self._shown.heat else []
         self._charts.children = [
             row(column(self._charts.children, sizing_mode="stretch_width"), *floor, sizing_mode="stretch_width")
         ]
-        return super().still()
+        return super()._still()
 
     def _pue(self) -> Lines | None:
         return pue_lines(self.store, list(self._shown.clock.metrics.values())) if self._shown else None
@@ -220,7 +234,7 @@ class Machine(ZoomingView):
     def _job_card(self) -> tuple[str, str | None]:
         if not (job := self.job):
             return "", None
-        runs = [name for name in self.store.runs if self.store.outline().run(name).job == job]
+        runs = [name for name in self.store.runs if outline_of(self.store).run(name).job == job]
         return card_html(job, *job_numbers(self.store, job)), runs[0] if runs else None
 
     def _draw_card(self, card: tuple[str, str | None]) -> None:

@@ -3,7 +3,7 @@
 from collections import Counter
 
 import hpcperf
-from hpcperf.api.outline import MetricOutline
+from hpcperf.api.outline import MetricOutline, outline_of
 
 
 def has_meter(metrics: dict[str, MetricOutline]) -> bool:
@@ -28,5 +28,5 @@ def metric_order(metrics: dict[str, MetricOutline], groups: bool = True, first: 
 
 def default_run(store: hpcperf.Store) -> str | None:
     """The one with most to show: a timeline, and series beside it."""
-    runs = [store.outline().run(name) for name in store.runs[:20]]
+    runs = [outline_of(store).run(name) for name in store.runs[:20]]
     return max(runs, key=lambda run: (run.has_timeline, bool(run.metrics))).name if runs else None

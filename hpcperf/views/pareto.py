@@ -8,6 +8,7 @@ import param
 
 import hpcperf
 from hpcperf.model.errors import HpcperfError, nearest
+from hpcperf.model.fractions import fraction
 from hpcperf.model.result import Result
 from hpcperf.views.chosen import Chosen, NothingToShow
 from hpcperf.views.plots.tune import Tradeoffs, front_panel, validation_panel
@@ -16,27 +17,56 @@ from hpcperf.views.text import text_pane
 from hpcperf.views.view import CONTROL, View, labelled, load_extension
 
 
+class _Fraction(float):
+    """One that was read already: param sets a value twice, and 150% has become a bare 1.5 by then."""
+
+
+class _Share(param.Parameter):  # type: ignore[misc]
+    def __set__(self, owner: Any, value: Any) -> None:
+        super().__set__(owner, value if isinstance(value, _Fraction) else _Fraction(fraction(value, "max_slowdown")))
+
+
 class Pareto(pn.viewable.Viewer):  # type: ignore[misc]
-    """Takes a result of `tune.front`, `predict` or `suggest`; or the sources and options of `suggest`."""
+    """Energy against time with the Pareto front, and a slider for the slowdown that is allowed.
 
-    max_slowdown = param.Number(5.0, bounds=(0, None), doc="In per cent of the fastest measured time.")
-    workload = param.String("", doc="One of `workloads`.")
+    It has its `result`, and the names of that result's `workloads`.
 
-    def __init__(self, *sources: Any, max_slowdown: float = 5.0, **options: Any) -> None:
+    Parameters
+    ----------
+    *sources
+        A result of `hpcperf.tune.front`, `predict` or `suggest`; or the sources of `suggest`.
+    max_slowdown
+        The limit, against the fastest measured time: `"5%"` or `0.05`. The attribute holds the fraction.
+    workload
+        Which of `workloads` is shown. By default, the first.
+    **options
+        Further keywords of `hpcperf.tune.suggest`, such as `over`.
+    """
+
+    max_slowdown = _Share(0.05)
+    workload = param.String("")
+    result: Result
+    workloads: list[str]
+
+    def __init__(
+        self, *sources: Any, max_slowdown: str | float = "5%", workload: str | None = None, **options: Any
+    ) -> None:
         load_extension()
         load_backend()
         is_result = len(sources) == 1 and isinstance(sources[0], Result)
-        self.result: Result = sources[0] if is_result else hpcperf.tune.suggest(*sources, **options)
+        self.result = sources[0] if is_result else hpcperf.tune.suggest(*sources, **options)
         if self.result.analysis != "tune":
             raise HpcperfError("Pareto shows a result of tune.front, tune.predict or tune.suggest.")
         self._tradeoffs = Tradeoffs(self.result)
         self.workloads = self._tradeoffs.workloads
-        super().__init__(max_slowdown=max_slowdown, workload=self.workloads[0])
+        super().__init__(max_slowdown=max_slowdown, workload=workload or self.workloads[0])
         self._slider = pn.widgets.FloatSlider(
-            label="Slowdown allowed [%]", start=0, end=100, step=0.5, value=max_slowdown, width=360, margin=(4, 10)
+            label="Slowdown allowed [%]", start=0, end=100, step=0.5, width=360, margin=(4, 10)
         )
-        self._menu = pn.widgets.Select(options=self.workloads, visible=len(self.workloads) > 1, width=420, **CONTROL)
-        self._slider.link(self, value="max_slowdown", bidirectional=True)
+        self._menu = pn.widgets.Select(
+            options=self.workloads, value=self.workload, visible=len(self.workloads) > 1, width=420, **CONTROL
+        )
+        self._slider.param.watch(lambda event: self._slid(event.new), "value")
         self._menu.link(self, value="workload", bidirectional=True)
         self._front, self._validation = (pn.pane.HoloViews(linked_axes=False) for _ in range(2))
         self._verdict = text_pane(sizing_mode="stretch_width", css_classes=["choice"])
@@ -53,9 +83,9 @@ class Pareto(pn.viewable.Viewer):  # type: ignore[misc]
 
     @property
     def choice(self) -> dict[str, Any]:
-        """The configuration of least energy within the slider's limit."""
+        """The configuration of least energy within the limit, with its `slowdown` and `saving` in per cent."""
         row, baseline = (
-            self._tradeoffs.choice(self.workload, self.max_slowdown),
+            self._tradeoffs.choice(self.workload, self._percent),
             self._tradeoffs.baseline(self.workload),
         )
         return {name: row[name] for name in ("configuration", "time", "energy", "measured")} | {
@@ -63,18 +93,26 @@ class Pareto(pn.viewable.Viewer):  # type: ignore[misc]
             "saving": 100 * (1 - row["energy"] / baseline["energy"]),
         }
 
+    @property
+    def _percent(self) -> float:
+        return float(round(100 * self.max_slowdown, 9))
+
+    def _slid(self, percent: float) -> None:
+        if percent != self._percent:
+            self.max_slowdown = f"{percent}%"
+
     def _show_workload(self) -> None:
         if self.workload not in self.workloads:
             raise HpcperfError(f"There is no workload {self.workload!r}. {nearest(self.workload, self.workloads)}")
         slowest = self._tradeoffs.measured(self.workload).query("pareto")["slowdown"].max()
-        self._slider.end = max(10, round(1.2 * slowest), self.max_slowdown)
+        self._slider.end = max(10, round(1.2 * slowest), self._percent)
         rows = self._tradeoffs.table("validation", self.workload)
         self._validation.object = validation_panel(rows) if rows is not None and len(rows) else None
         self._show_choice()
 
     def _show_choice(self) -> None:
-        choice = self.choice
-        self._front.object = front_panel(self._tradeoffs, self.workload, self.max_slowdown)
+        choice, self._slider.value = self.choice, self._percent
+        self._front.object = front_panel(self._tradeoffs, self.workload, self._percent)
         self._verdict.object = (
             f"<b>{escape(choice['configuration'])}</b> ({'measured' if choice['measured'] else 'predicted'}): "
             f"{choice['saving']:.1f} % less energy, for {choice['slowdown']:.1f} % more time."
@@ -82,11 +120,19 @@ class Pareto(pn.viewable.Viewer):  # type: ignore[misc]
 
 
 class Tuning(View):
-    """The Pareto view of a store's runs or jobs."""
+    """The Pareto view of a store's runs or jobs.
 
-    over = param.String("", doc="The knobs, with commas: runs' metadata, or columns of jobs and steps.")
-    per = param.String("", doc="What tells workloads apart.")
-    settings = ("over", "per")
+    Parameters
+    ----------
+    over
+        The knobs, with commas: runs' metadata, or columns of jobs and steps.
+    per
+        What tells workloads apart.
+    """
+
+    over = param.String("")
+    per = param.String("")
+    _settings = ("over", "per")
     #: What is shown, with its slider.
     pareto: Pareto | None = None
 

@@ -7,6 +7,7 @@ import panel as pn
 import param
 
 from hpcperf import Store
+from hpcperf.api.outline import outline_of
 from hpcperf.model.errors import HpcperfError
 from hpcperf.views.charts.parts import shortened
 from hpcperf.views.chosen import Chosen, NothingToShow
@@ -21,7 +22,7 @@ _CHIP = ".bk-btn { font-size: 12px; padding: 0 10px; border-radius: 12px !import
 
 def example_questions(store: Store, run: str | None) -> list[str]:
     """Questions that the store should be able to answer."""
-    outline, questions = store.outline(), []
+    outline, questions = outline_of(store), []
     found = outline.run(run) if run in store.runs else None
     if found and run and run.isidentifier():
         questions.append(f"how much time did each phase take in run {run}")
@@ -41,11 +42,19 @@ def example_questions(store: Store, run: str | None) -> list[str]:
 
 
 class QuestionBox(ResultView):
-    """Ask in English or as a query. Tab completes a name."""
+    """Ask in English or as a query. Tab completes a name.
+
+    Parameters
+    ----------
+    question
+        What is asked.
+    filtered
+        Whether the chosen time, ranks and nodes restrict the question.
+    """
 
     question = param.String("")
-    filtered = param.Boolean(True, doc="Whether the chosen time, ranks and nodes restrict the question.")
-    settings = ("question", "filtered")
+    filtered = param.Boolean(True)
+    _settings = ("question", "filtered")
 
     def _build(self) -> Any:
         self._examples = pn.FlexBox(margin=(0, 6))
@@ -75,7 +84,7 @@ class QuestionBox(ResultView):
         return " AND ".join(conditions)
 
     def _load(self, chosen: Chosen) -> tuple[list[Any], list[str]]:
-        outline = self.store.outline()
+        outline = outline_of(self.store)
         if not (self.store.runs or outline.measures or outline.has_jobs):
             raise NothingToShow("This store holds no data to ask about yet.", "hpcperf ingest STORE PATH...")
         return completions(outline), example_questions(self.store, self.selection.run)
@@ -85,7 +94,7 @@ class QuestionBox(ResultView):
         if not self.question.strip():
             return None
         try:
-            return rendered(self.store.ask(self.question, within=within or None))
+            return rendered(self.store.ask(self.question, where=within or None))
         except HpcperfError as refusal:
             if not within:
                 raise

@@ -1,6 +1,5 @@
 """A store as one HTML file that needs no server and fetches nothing."""
 
-import os
 from collections.abc import Iterator
 from html import escape
 from pathlib import Path
@@ -10,16 +9,19 @@ from bokeh.embed import components
 from bokeh.resources import Resources
 
 import hpcperf
+from hpcperf.api.arguments import FilePath, Names, texts
+from hpcperf.api.handle import StorePath, handle_of
+from hpcperf.api.outline import outline_of
 from hpcperf.model.errors import HpcperfError
 from hpcperf.views.charts.parts import FONT, MUTED, RULE
 from hpcperf.views.contexts import ContextTree
-from hpcperf.views.findings import cards_html
+from hpcperf.views.finding_cards import cards_html
 from hpcperf.views.machine import Machine
 from hpcperf.views.menus import has_meter
 from hpcperf.views.results import pictured, rendered
 from hpcperf.views.selection import quoted_text
 from hpcperf.views.timeline import Timeline
-from hpcperf.views.view import Source, View, notes_html
+from hpcperf.views.view import View, notes_html
 
 _MOST_RUNS = 8
 _POLICY = "default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; style-src 'unsafe-inline'; img-src data: blob:"
@@ -37,28 +39,26 @@ class _Section(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def report(
-    store: Source,
-    output: str | os.PathLike[str],
-    *,
-    run: str | list[str] | None = None,
-    ask: str | list[str] | None = None,
-) -> Path:
+def report(store: StorePath, output: FilePath, *, run: Names = (), ask: Names = ()) -> Path:
     """Write a store's runs and machine as one self-contained page, and give its path.
 
     Parameters
     ----------
+    store
+        The store's directory, or a handle on it.
+    output
+        The HTML file to write.
     run
         The runs to show. By default, the first eight.
     ask
         Questions whose answers lead the report.
     """
-    store, path = store if isinstance(store, hpcperf.Store) else hpcperf.open(store), Path(output).expanduser()
+    store, path = handle_of(store), Path(output).expanduser()
     if path.is_dir() or not path.parent.is_dir():
         raise HpcperfError(f"{path} is a folder, or its folder does not exist. Name a file, such as report.html.")
     if path.exists() and path.suffix.lower() not in (".html", ".htm"):
         raise HpcperfError(f"{path} exists and is no HTML file, so it was left alone. Name another.")
-    runs, questions = _listed(run) or store.runs[:_MOST_RUNS], _listed(ask)
+    runs, questions = texts(run) or store.runs[:_MOST_RUNS], texts(ask)
     sections = [_Section("<h2>Questions</h2>")] if questions else []
     sections += [_answer(question, store.ask(question)) for question in questions]
     for name in runs:
@@ -67,15 +67,11 @@ def report(
         sections.append(
             _Section(f"<p>The store has {len(store.runs) - len(runs):,} more runs, which --run can name.</p>")
         )
-    if store.outline().metrics or store.outline().has_jobs:
+    if outline_of(store).metrics or outline_of(store).has_jobs:
         sections += _machine_sections(store)
     sections.append(_Section(f"<h2>What the store holds</h2>{store._repr_html_()}"))
     path.write_text(_page(store.path.name, sections), encoding="utf-8", errors="xmlcharrefreplace")
     return path
-
-
-def _listed(given: str | list[str] | None) -> list[str]:
-    return [given] if isinstance(given, str) else list(given or [])
 
 
 def _answer(title: str, result: hpcperf.Result) -> _Section:
@@ -96,7 +92,7 @@ def _answers(store: hpcperf.Store, queries: dict[str, str]) -> list[_Section]:
 def _picture(title: str, view: View) -> _Section:
     if view.problem:
         return _Section(f"<h3>{title}</h3><p>Not shown: {escape(view.problem)}</p>")
-    return _Section(f"<h3>{title}</h3>", view.still(), tuple(view.notes))
+    return _Section(f"<h3>{title}</h3>", view._still(), tuple(view.notes))
 
 
 def _findings(store: hpcperf.Store, run: str) -> _Section:
@@ -108,7 +104,7 @@ def _findings(store: hpcperf.Store, run: str) -> _Section:
 
 
 def _run_sections(store: hpcperf.Store, name: str) -> list[_Section]:
-    run, sections = store.outline().run(name), [_Section(f"<h2>Run {escape(name)}</h2>")]
+    run, sections = outline_of(store).run(name), [_Section(f"<h2>Run {escape(name)}</h2>")]
     if {"states", "profiles"} & set(run.shapes):
         sections.append(_findings(store, name))
     if run.has_timeline:
@@ -124,7 +120,7 @@ def _run_sections(store: hpcperf.Store, name: str) -> list[_Section]:
 
 
 def _machine_sections(store: hpcperf.Store) -> list[_Section]:
-    machine, outline = Machine(store), store.outline()
+    machine, outline = Machine(store), outline_of(store)
     queries = {}
     if outline.has_jobs:
         queries["Jobs by state"] = "SELECT count(*) AS jobs, sum(node_hours) AS node_hours FROM jobs GROUP BY state"

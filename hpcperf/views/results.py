@@ -11,8 +11,9 @@ from bokeh.models import GridPlot, Plot
 
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.result import Result
-from hpcperf.views.charts.parts import restyle
+from hpcperf.views.charts.parts import caption, restyle
 from hpcperf.views.charts.table import MOST_ROWS, new_table, show_rows
+from hpcperf.views.finding_cards import cards_html
 from hpcperf.views.view import View
 
 #: A table with more columns goes above its plot, and not beside it.
@@ -51,6 +52,9 @@ def pictured(result: Result) -> Answer:
 
 
 def rendered(result: Result) -> Answer:
+    if result.analysis == "diagnose":
+        cards = caption(text="".join(cards_html(result)), margin=6)
+        return Answer(result, column(cards, pictured(result).layout, sizing_mode="stretch_width"))
     frame = result.to_pandas()
     figures = _figures(result) if result.analysis or result.keys or len(frame) > 1 else []
     is_narrow = len(frame.columns) <= _NARROW and not result.analysis

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 import hpcperf
-from hpcperf.api.outline import MetricOutline
+from hpcperf.api.outline import MetricOutline, outline_of
 from hpcperf.model.errors import HpcperfError, nearest
 from hpcperf.model.shapes import MISSING
 from hpcperf.model.times import SECOND, format_duration
@@ -81,7 +81,7 @@ def series_columns(
     start, end = time or (min(metric.start for metric in used), max(metric.end for metric in used))
     seconds = (end - start).total_seconds() if isinstance(start, pd.Timestamp) else end - start
     step = max(round(max(metric.step for metric in used) * SECOND), 1)
-    while seconds * SECOND / step * max(len(nodes or store.outline().racks), 1) > _MOST_SERIES_POINTS:
+    while seconds * SECOND / step * max(len(nodes or outline_of(store).racks), 1) > _MOST_SERIES_POINTS:
         step *= 2
     arrays = [store.series(metric.name, step=f"{step}ns", run=run) for metric in used]
     remark = f"each is a node's {arrays[0].attrs['aggregate']} over {format_duration(step)}"

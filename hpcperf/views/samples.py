@@ -8,7 +8,7 @@ import numpy as np
 import param
 from bokeh.events import DoubleTap, RangesUpdate
 
-from hpcperf.api.outline import RunOutline
+from hpcperf.api.outline import RunOutline, outline_of
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.views.charts.density import HEIGHT, DensityChart
 from hpcperf.views.charts.parts import pixel_width
@@ -46,15 +46,29 @@ class _Loaded(NamedTuple):
 
 
 class Samples(View):
-    """Every point is counted into a pixel, so nothing is sampled away. Scroll to zoom, double-click to see it all."""
+    """Any two measures against each other. Scroll to zoom, double-click to see it all.
 
-    source = param.String(None, allow_None=True, doc="A run's samples, states or messages; or series, or jobs.")
+    Every point is counted into a pixel, so nothing is sampled away.
+
+    Parameters
+    ----------
+    source
+        A run's `samples`, `states` or `messages`; or `series`, or `jobs`.
+    x, y
+        The columns or metrics on the axes; `time` is one.
+    kind
+        `scatter` or `line`.
+    scale
+        `linear`, `log x`, `log y` or `log both`.
+    """
+
+    source = param.String(None, allow_None=True)
     x = param.String(None, allow_None=True)
     y = param.String(None, allow_None=True)
     kind = param.Selector(default="scatter", objects=["scatter", "line"])
     scale = param.Selector(default="linear", objects=["linear", "log y", "log x", "log both"])
-    settings = ("source", "x", "y", "kind", "scale")
-    of_run = ("source", "x", "y")
+    _settings = ("source", "x", "y", "kind", "scale")
+    _of_run = ("source", "x", "y")
 
     def _build(self) -> Any:
         self._plotted: _Plotted | None = None
@@ -71,7 +85,7 @@ class Samples(View):
         self.param.update({setting: value} | ({"x": None, "y": None} if setting == "source" else {}))
 
     def _sources(self, run: RunOutline | None) -> list[str]:
-        outline = self.store.outline()
+        outline = outline_of(self.store)
         shapes = [shape for shape in _RUN_SHAPES if run and shape in run.shapes]
         sources = [*shapes[:1]] if shapes[:1] == ["samples"] else []
         sources += ["series"] if outline.metrics or (run and run.metrics) else []

@@ -11,6 +11,7 @@ import param
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.hostlists import expand_hosts
 from hpcperf.model.moments import Moment, moment, spelled
+from hpcperf.model.ranks import stretches
 
 _MOST_RANKS = 1_000_000
 
@@ -18,7 +19,7 @@ _MOST_RANKS = 1_000_000
 class _TimeRange(param.Parameter):  # type: ignore[misc]
     def __set__(self, owner: Any, value: Any) -> None:
         if value is not None:
-            if isinstance(value, str) or len(value) != 2:
+            if isinstance(value, str) or len(value) != 2 or any(pd.isna(end) for end in value):
                 raise HpcperfError("Give the time as a start and an end, such as (2.5, 4) in seconds, or two stamps.")
             start, end = value = tuple(map(moment, value))
             if isinstance(start, pd.Timestamp) != isinstance(end, pd.Timestamp) or not start < end:
@@ -38,12 +39,26 @@ class _Nodes(param.Parameter):  # type: ignore[misc]
 
 
 class Selection(param.Parameterized):  # type: ignore[misc]
-    run = param.String(None, allow_None=True)
-    time = _TimeRange(None, doc="A start and an end, as stamps or as seconds into the run. None is all the time.")
-    ranks = _Ranks([], instantiate=True, doc="Numbers, or a text such as '0-3,8'. None at all means every rank.")
-    nodes = _Nodes([], instantiate=True, doc="Names, or a host list such as 'cn[01-04]'. None at all means every node.")
+    """What the user has chosen. Views that share a selection filter each other.
 
-    def arguments(self) -> dict[str, Any]:
+    Parameters
+    ----------
+    run
+        A run's name. A view that is given none chooses one.
+    time
+        A start and an end, as stamps or as seconds into the run. None is all the time.
+    ranks
+        Numbers, or a text such as `0-3,8`. None at all means every rank.
+    nodes
+        Names, or a host list such as `cn[01-04]`. None at all means every node.
+    """
+
+    run = param.String(None, allow_None=True)
+    time = _TimeRange(None)
+    ranks = _Ranks([], instantiate=True)
+    nodes = _Nodes([], instantiate=True)
+
+    def _arguments(self) -> dict[str, Any]:
         """What is chosen, as keywords of a view."""
         chosen = {
             "run": self.run,
@@ -66,14 +81,8 @@ def read_ranks(text: str) -> list[int]:
     return ranks
 
 
-def _stretches(numbers: Iterable[int]) -> list[tuple[int, int]]:
-    """The first and last of each stretch of consecutive numbers."""
-    runs = (list(run) for _, run in groupby(enumerate(numbers), lambda entry: entry[1] - entry[0]))
-    return [(run[0][1], run[-1][1]) for run in runs]
-
-
 def write_ranks(ranks: Iterable[int], digits: int = 0) -> str:
-    return ",".join(f"{a:0{digits}}" if a == b else f"{a:0{digits}}-{b:0{digits}}" for a, b in _stretches(ranks))
+    return ",".join(f"{a:0{digits}}" if a == b else f"{a:0{digits}}-{b:0{digits}}" for a, b in stretches(ranks))
 
 
 def write_nodes(nodes: list[str]) -> str:
@@ -112,4 +121,4 @@ def node_condition(nodes: list[str]) -> str:
 
 
 def rank_condition(ranks: list[int]) -> str:
-    return "(" + " OR ".join(f"rank BETWEEN {first} AND {last}" for first, last in _stretches(ranks)) + ")"
+    return "(" + " OR ".join(f"rank BETWEEN {first} AND {last}" for first, last in stretches(ranks)) + ")"

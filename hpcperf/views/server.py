@@ -15,24 +15,27 @@ import panel as pn
 from tornado.ioloop import IOLoop
 
 import hpcperf
+from hpcperf.api.handle import StorePath, handle_of
+from hpcperf.api.outline import outline_of
 from hpcperf.model.errors import HpcperfError
 from hpcperf.views.application import app
 from hpcperf.views.gate import Gate
 from hpcperf.views.machine import Machine
 from hpcperf.views.timeline import Timeline
-from hpcperf.views.view import Source
 
 _USUAL_PORT, _PORTS_TRIED = 5006, 50
 
 
 def serve(
-    store: Source, *, port: int | None = None, address: str = "127.0.0.1", prefix: str = "", token: str | bool = True,
-    ready: Callable[[str], Any] = print,
+    store: StorePath, *, port: int | None = None, address: str = "127.0.0.1", prefix: str = "",
+    token: str | bool = True, ready: Callable[[str], Any] = print,
 ) -> None:  # fmt: skip
     """Serve the app until interrupted. In a notebook, show `hpcperf.views.app(store)` instead.
 
     Parameters
     ----------
+    store
+        The store's directory, or a handle on it.
     port
         By default 5006, or the next that is free. With 0 the system chooses.
     address
@@ -44,7 +47,7 @@ def serve(
     ready
         Is given the address to open, once the server listens.
     """
-    snapshots = _Snapshots(store if isinstance(store, hpcperf.Store) else hpcperf.open(store))
+    snapshots = _Snapshots(handle_of(store))
     secret = (os.environ.get("HPCPERF_TOKEN") or secrets.token_hex(24)) if token is True else token or None
     prefix = f"/{prefix.strip('/')}".rstrip("/")
 
@@ -63,6 +66,8 @@ def serve(
 
     # Tornado logs the address of each refused request, and so would log a mistyped token.
     logging.getLogger("tornado.access").setLevel(logging.ERROR)
+    # Bokeh warns of letting in any origin, which is done only behind the token.
+    logging.getLogger("bokeh.server.util").setLevel(logging.ERROR)
     _warm_up(snapshots.latest())
     with suppress(KeyboardInterrupt):
         asyncio.run(run())
@@ -99,6 +104,6 @@ def _listen(snapshots: _Snapshots, port: int | None, address: str, prefix: str, 
 def _warm_up(store: hpcperf.Store) -> None:
     """Load the libraries and the compiled code, and make the zoom levels, before the first page is asked for."""
     Timeline(store) if store.runs else Machine(store)
-    if power := store.outline().metrics.get("power"):
+    if power := outline_of(store).metrics.get("power"):
         with suppress(HpcperfError):
             store.envelope("power", time=(power.start, power.start + (power.end - power.start) / 1000))

@@ -34,12 +34,22 @@ def _table(title: str, result: Result) -> list[Any]:
 
 
 class Stages(ResultView):
-    """The breakdown of a workflow's log by stage, a stage's fit, and its slow executions."""
+    """The breakdown of a workflow's log by stage, a stage's fit, and its slow executions.
 
-    stage = param.String(None, allow_None=True, doc="By default, the one that causes the most spread.")
-    feature = param.String(None, allow_None=True, doc="By default, the stage's strongest.")
-    options = param.Dict({}, doc="Those of `hpcperf.mine.stages`, such as `task` and `checkpoint`.")
-    settings = ("stage", "feature", "options")
+    Parameters
+    ----------
+    stage
+        The stage whose fit is drawn. By default, the one that causes the most spread.
+    feature
+        What its duration is drawn against. By default, its strongest feature.
+    options
+        Keywords of `hpcperf.mine.stages`, such as `task` and `checkpoint`.
+    """
+
+    stage = param.String(None, allow_None=True)
+    feature = param.String(None, allow_None=True)
+    options = param.Dict({})
+    _settings = ("stage", "feature", "options")
 
     def _controls(self) -> list[Any]:
         self._forget()

@@ -6,6 +6,8 @@ from typing import Any
 import holoviews as hv
 from bokeh.palettes import Inferno256
 
+from hpcperf.model.shapes import IDLE, UNTRACED
+
 #: Okabe and Ito's colours, then some of Paul Tol's; both sets were made for colour-blind readers.
 PALETTE = (
     "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442",
@@ -14,15 +16,18 @@ PALETTE = (
 BLUE, ORANGE, GREEN, PINK, SKY, RED = PALETTE[:6]
 #: Paul Tol's light colours, so that a user's jobs are not taken for a phase.
 USER_PALETTE = ("#77aadd", "#ee8866", "#44bb99", "#eedd88", "#ffaabb", "#99ddff", "#bbcc33")
-#: For what is not a value of its own: the idle, the insignificant, the rest.
+#: For what is not a value of its own: the insignificant, the rest.
 GREY = "#b8bcc2"
+#: Dull like that, and told apart from it by their lightness alone.
+_OF_NO_RUN = {IDLE: "#4a525c", UNTRACED: "#857f76"}
 INK = "#22272e"
 #: HoloViews options for one panel of a result's picture.
 PANEL: dict[str, Any] = {"frame_width": 620, "frame_height": 240, "show_grid": True, "toolbar": "above"}
 
 
 def load_backend() -> None:
-    if "bokeh" not in hv.Store.loaded_backends():
+    """In a notebook, Panel's extension loads the backend too, but leaves a plot to be shown as text."""
+    if "bokeh" not in hv.Store.loaded_backends() or not getattr(hv.extension, "_loaded", True):
         hv.extension("bokeh", logo=False, inline=True)
 
 
@@ -31,9 +36,13 @@ def titled(name: str, unit: str) -> str:
     return name if unit in ("", "count") else f"{name} [{unit}]"
 
 
+def unattributed_color(value: str) -> str:
+    return _OF_NO_RUN.get(value, GREY)
+
+
 def phase_color(phase: str, colors: Mapping[str, int]) -> str:
     """`colors` is a store's or a result's place for each phase."""
-    return PALETTE[colors[phase] % len(PALETTE)] if phase in colors else GREY
+    return PALETTE[colors[phase] % len(PALETTE)] if phase in colors else unattributed_color(phase)
 
 
 def contrasting(color: str) -> str:

@@ -6,7 +6,7 @@ import pandas as pd
 import param
 
 from hpcperf.api.log_marks import LogMarks, log_marks
-from hpcperf.api.outline import RunOutline
+from hpcperf.api.outline import RunOutline, outline_of
 from hpcperf.model.errors import HpcperfError
 from hpcperf.views import plan_lane
 from hpcperf.views.charts.lane import LaneChart, Lines, lines_of
@@ -52,14 +52,22 @@ def default_lanes(run: RunOutline) -> list[str]:
 
 
 class Timeline(ZoomingView):
-    """Ranks by time. Scroll to zoom, drag to pan, double-click to see it all; the box tool chooses ranks too."""
+    """Ranks by time. Scroll to zoom, drag to pan, double-click to see it all; the box tool chooses ranks too.
 
-    color = param.String("phase", doc="The key to colour by: phase, region, activity or any attribute of the run.")
-    lanes = param.List(
-        None, item_type=str, allow_None=True, doc="Metrics, counters and `logs`. By default, the usual ones."
-    )
-    plan = param.Parameter(None, constant=True, doc="A result of `tune.plan`, or its file, to draw as a lane.")
-    settings = of_run = ("color", "lanes")
+    Parameters
+    ----------
+    color
+        The key to colour by: `phase`, `region`, `activity` or any attribute of the run.
+    lanes
+        The metrics and counters to draw below, and `logs`. By default, the usual ones.
+    plan
+        A result of `hpcperf.tune.plan`, or its file, to draw as a lane.
+    """
+
+    color = param.String("phase")
+    lanes = param.List(None, item_type=str, allow_None=True)
+    plan = param.Parameter(None, constant=True)
+    _settings = _of_run = ("color", "lanes")
 
     def _build(self) -> Any:
         self._axes: dict[str, TimeAxis] = {}
@@ -125,7 +133,7 @@ class Timeline(ZoomingView):
         return _Loaded(run, axis, asked, time, shares["rank"].values.tolist(), states, lanes)
 
     def _log_lanes(self, run: RunOutline) -> list[str]:
-        return [_LOGS] if self.store.outline().has_logs and isinstance(run.start, pd.Timestamp) else []
+        return [_LOGS] if outline_of(self.store).has_logs and isinstance(run.start, pd.Timestamp) else []
 
     def _lane_for(self, name: str, loaded: _Loaded) -> LaneChart | LogLane:
         if name in self._lanes:
@@ -139,7 +147,7 @@ class Timeline(ZoomingView):
 
     def _colors(self, values: list[str]) -> list[str]:
         if self.color in ("phase", "activity"):
-            return [phase_color(value, self.store.outline().phase_colors) for value in values]
+            return [phase_color(value, outline_of(self.store).phase_colors) for value in values]
         return [GREY if value in ("(none)", "(other)") else PALETTE[index] for index, value in enumerate(values)]
 
     def _draw(self, loaded: _Loaded) -> None:

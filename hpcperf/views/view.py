@@ -1,6 +1,5 @@
 """What every view has: a selection, a row of controls, a loading indicator, errors on the page, and its own code."""
 
-import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from html import escape
@@ -11,7 +10,8 @@ import param
 from bokeh.layouts import column
 from bokeh.models import Div, InspectTool, Plot
 
-import hpcperf
+from hpcperf.api.handle import Store, StorePath, handle_of
+from hpcperf.api.outline import outline_of
 from hpcperf.views.charts.parts import FONT, MUTED, without_hints
 from hpcperf.views.chosen import Chosen, NothingToShow
 from hpcperf.views.loading import Loader, Status
@@ -20,7 +20,6 @@ from hpcperf.views.selection import Selection
 from hpcperf.views.text import text_pane
 
 T = TypeVar("T")
-Source = hpcperf.Store | str | os.PathLike[str]
 SELECTED = ("run", "time", "ranks", "nodes")
 CONTROL: dict[str, Any] = {
     "margin": (4, 6),
@@ -55,19 +54,22 @@ def load_extension() -> None:
 
 
 class View(pn.viewable.Viewer):  # type: ignore[misc]
-    selection = param.ClassSelector(class_=Selection, doc="Shared with the views that this one is linked to.")
-    shown = param.Boolean(True, doc="A view that is hidden loads nothing until it is shown.")
+    selection = param.ClassSelector(class_=Selection)
+    shown = param.Boolean(True)
+    store: Store
+    #: What qualifies the picture.
+    notes: list[str]
     #: The parameters that say what the view shows.
-    settings: ClassVar[tuple[str, ...]] = ()
+    _settings: ClassVar[tuple[str, ...]] = ()
     #: The settings that name something of a run, and so go back to their defaults when another is chosen.
-    of_run: ClassVar[tuple[str, ...]] = ()
+    _of_run: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, store: Source, *, selection: Selection | None = None, **options: Any) -> None:
+    def __init__(self, store: StorePath, *, selection: Selection | None = None, **options: Any) -> None:
         load_extension()
         chosen = {name: options.pop(name) for name in SELECTED if name in options}
         super().__init__(selection=selection or Selection(), **options)
         self.selection.param.update(**chosen)
-        self.store = store if isinstance(store, hpcperf.Store) else hpcperf.open(store)
+        self.store = handle_of(store)
         if self.selection.run is None:
             self.selection.run = default_run(self.store)
         self._status, self._is_stale, self._lack = Status(), True, ""
@@ -80,11 +82,13 @@ class View(pn.viewable.Viewer):  # type: ignore[misc]
         self._reload = self._loader(self._attempt, self._show_outcome)
         self._shows_code = pn.widgets.Toggle(label="Python", color="light", height=28, **CONTROL)
         self._shows_code.param.watch(lambda _: self._show_code(), "value")
-        #: What qualifies the picture.
-        self.notes: list[str] = []
-        self._notes, self._outline = text_pane(sizing_mode="stretch_width", css_classes=["notes"]), self.store.outline()
+        self.notes = []
+        self._notes, self._outline = (
+            text_pane(sizing_mode="stretch_width", css_classes=["notes"]),
+            outline_of(self.store),
+        )
         self._way_out = pn.widgets.Button(label="Go back to the defaults", visible=False, height=28, margin=(4, 10))
-        self._way_out.on_click(lambda _: self.param.update(self._defaults(self.settings)))
+        self._way_out.on_click(lambda _: self.param.update(self._defaults(self._settings)))
         # In a column, since a Bokeh pane that was hidden does not show again.
         self._body = pn.Column(self._build(), sizing_mode="stretch_width")
         controls = self._controls()
@@ -106,7 +110,7 @@ class View(pn.viewable.Viewer):  # type: ignore[misc]
             self._notes,
             sizing_mode="stretch_width",
         )
-        self.param.watch(self._changed, list(self.settings))
+        self.param.watch(self._changed, list(self._settings))
         self.selection.param.watch(self._selected, list(SELECTED))
         self.param.watch(lambda _: self._changed() if self._is_stale else None, "shown")
         self._changed()
@@ -135,20 +139,20 @@ class View(pn.viewable.Viewer):  # type: ignore[misc]
 
     def code(self) -> str:
         """Python that shows the view as it is now."""
-        chosen = self.selection.arguments()
-        arguments = "".join(f", {name}={value!r}" for name, value in (chosen | self.state()).items())
+        chosen = self.selection._arguments()
+        arguments = "".join(f", {name}={value!r}" for name, value in (chosen | self._changed_settings()).items())
         name = type(self).__name__
         return (
             f"import hpcperf\nfrom hpcperf.views import {name}\n\n"
             f"store = hpcperf.open({str(self.store.path)!r})\n{name}(store{arguments})"
         )
 
-    def state(self) -> dict[str, Any]:
+    def _changed_settings(self) -> dict[str, Any]:
         """The settings that are not at their defaults."""
-        values = {name: getattr(self, name) for name in self.settings}
+        values = {name: getattr(self, name) for name in self._settings}
         return {name: value for name, value in values.items() if value != type(self).param[name].default}
 
-    def still(self) -> Any:
+    def _still(self) -> Any:
         """The charts as they are now, as a Bokeh layout for a page with no server. The view is of no use after."""
         for plot in self._charts.select({"type": Plot}):
             plot._event_callbacks.clear()
@@ -185,12 +189,12 @@ class View(pn.viewable.Viewer):  # type: ignore[misc]
     def _selected(self, *events: Any) -> None:
         if any(event.name == "run" and event.old for event in events):
             with param.discard_events(self):
-                self.param.update(self._defaults(self.of_run))
+                self.param.update(self._defaults(self._of_run))
         self._changed()
 
     def _attempt(self) -> _Outcome:
-        if self._outline is not self.store.outline():
-            self._outline = self.store.outline()
+        if self._outline is not outline_of(self.store):
+            self._outline = outline_of(self.store)
             self._forget()
         chosen = Chosen(self.store, self.selection)
         try:
@@ -202,7 +206,7 @@ class View(pn.viewable.Viewer):  # type: ignore[misc]
         """An old picture must not stay on the page beside settings that it is not of."""
         problem, lack = outcome.problem, outcome.problem if isinstance(outcome.problem, NothingToShow) else None
         self._lack, self._body.visible, self._empty.visible = str(lack or ""), not problem, bool(lack)
-        self._way_out.visible = bool(problem and not lack and self.state())
+        self._way_out.visible = bool(problem and not lack and self._changed_settings())
         self._show_notes(outcome.notes)
         if lack:
             self._empty.object = (

@@ -12,7 +12,7 @@ from hpcperf.model.result import Result
 from hpcperf.model.shapes import UNATTRIBUTED
 from hpcperf.model.times import parse_duration
 from hpcperf.views.charts.parts import number_ticks, row_groups, shortened
-from hpcperf.views.style import BLUE, GREY, INK, PALETTE, PANEL, phase_color, sequential_palette, titled
+from hpcperf.views.style import BLUE, INK, PALETTE, PANEL, phase_color, sequential_palette, titled, unattributed_color
 
 _MOST_BARS, _MOST_PANELS, _LONGEST_LABEL, _MOST_MARKS = 40, 6, 48, 20_000
 _AMOUNTS = ("s", "J", "B", "count")
@@ -65,10 +65,12 @@ class _Panel:
         return columns[0].str.cat(columns[1:], sep=", ") if len(columns) > 1 else columns[0]
 
     def _colors(self) -> pd.Series:
-        if "phase" in self._keys and self._result.colors:
-            return self._frame["phase"].map(lambda phase: phase_color(phase, self._result.colors))
-        is_rest = self._frame[self._keys].isin(list(UNATTRIBUTED)).any(axis=1)
-        return pd.Series(np.where(is_rest, GREY, BLUE), self._frame.index)
+        if "phase" in self._keys and self._result._colors:
+            return self._frame["phase"].map(lambda phase: phase_color(phase, self._result._colors))
+        colors, keys = pd.Series(BLUE, self._frame.index), self._frame[self._keys]
+        for value in UNATTRIBUTED:
+            colors[keys.isin([value]).any(axis=1)] = unattributed_color(value)
+        return colors
 
     def _sized(self, rows: int) -> dict[str, Any]:
         return PANEL | {
@@ -100,7 +102,7 @@ class _Panel:
     def _stacked(self, other: str) -> Any:
         data = self._data.assign(key=self._labels([other]), phase=self._frame["phase"])
         key = hv.Dimension("key", label=other, values=data["key"].unique().tolist()[::-1])
-        colors = {phase: phase_color(phase, self._result.colors) for phase in data["phase"].unique()}
+        colors = {phase: phase_color(phase, self._result._colors) for phase in data["phase"].unique()}
         return hv.Bars(data, [key, "phase"], self._value).opts(
             stacked=True, cmap=colors, color="phase", line_color="white", tools=["hover"], legend_position="right",
             **self._sized(len(key.values)),

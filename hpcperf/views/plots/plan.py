@@ -19,7 +19,7 @@ def plot(result: Result) -> Any:
     for phase, own in visits.groupby("phase"):
         bars = hv.Rectangles(own, [across, up, "end", "frequency"], ["phase"], label=phase)
         layers.append(
-            bars.opts(color=phase_color(phase, result.colors), line_alpha=0, show_legend=True, hover_tooltips=hover)
+            bars.opts(color=phase_color(phase, result._colors), line_alpha=0, show_legend=True, hover_tooltips=hover)
         )
     edge = np.column_stack([visits[["start", "end"]].to_numpy().ravel(), np.repeat(visits["frequency"], 2)])
     layers.append(hv.Curve(edge, across, up).opts(color=INK, line_width=0.7))

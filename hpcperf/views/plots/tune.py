@@ -10,7 +10,7 @@ from hpcperf.model.result import Result
 from hpcperf.views.style import BLUE, GREEN, GREY, INK, ORANGE, PANEL, RED, titled
 
 _MOST_WORKLOADS = 6
-_SHAPE = PANEL | {"frame_width": 440, "frame_height": 300}
+_SHAPE = PANEL | {"frame_width": 380, "frame_height": 300}
 _TIME, _ENERGY = hv.Dimension("time", label=titled("time", "s")), hv.Dimension("energy", label=titled("energy", "J"))
 
 
@@ -50,6 +50,12 @@ class Tradeoffs:
         stated = self.table("baseline", workload)
         return (self.measured(workload) if stated is None else stated).iloc[0]
 
+    def suggested(self, workload: str) -> pd.DataFrame | None:
+        """The row that `tune.suggest` chose, if the result is its choice."""
+        details = self._result.details
+        is_a_detail = any(detail._frame is self._result._frame for detail in details.values())
+        return self.table("rows", workload) if "baseline" in details and not is_a_detail else None
+
     def choice(self, workload: str, slowdown: float) -> pd.Series:
         """The least energy within a slowdown in per cent. A prediction counts by the upper ends of its intervals."""
         measured, predicted = self.measured(workload), self.predicted(workload)
@@ -83,13 +89,13 @@ def front_panel(tradeoffs: Tradeoffs, workload: str, slowdown: float | None = No
     ]
     shown = pd.concat([front, predicted]) if len(predicted) else front
     limits = [shown["time"].min(), shown["time"].max()]
+    choice = tradeoffs.suggested(workload)
     if slowdown is not None:
         limits.append(tradeoffs.baseline(workload)["time"] * (1 + slowdown / 100))
         choice = tradeoffs.choice(workload, slowdown).to_frame().T.infer_objects()
-        layers += [
-            hv.VLine(limits[-1]).opts(color=INK, line_width=1, line_dash="dashed"),
-            _points(choice, "choice", fill_alpha=0, line_color=RED, line_width=2, size=16),
-        ]
+        layers.append(hv.VLine(limits[-1]).opts(color=INK, line_width=1, line_dash="dashed"))
+    if choice is not None and len(choice):
+        layers.append(_points(choice, "choice", fill_alpha=0, line_color=RED, line_width=2, size=16))
     # The slowest configurations would squeeze the front into a corner; the wheel zooms out to them.
     ranges = {"xlim": _around(min(limits), max(limits)), "ylim": _around(shown["energy"].min(), shown["energy"].max())}
     return hv.Overlay(layers).opts(
