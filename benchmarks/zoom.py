@@ -95,7 +95,9 @@ def gestures(start, end, shortest, count):
 
 
 def walk(store, kind, count):
-    whole = store.outline().run("run") if kind == "trace" else store.outline().metrics["power"]
+    from hpcperf.api.outline import outline_of
+
+    whole = outline_of(store).run("run") if kind == "trace" else outline_of(store).metrics["power"]
     return gestures(whole.start.value, whole.end.value, 10 * STATE_LENGTH if kind == "trace" else 20 * MINUTE, count)
 
 
