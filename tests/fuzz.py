@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 import traceback
+import warnings
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -77,10 +78,13 @@ def scan_directly(data, rng):
         (args[:used, 1], args[:used, 2]),
         (args[:used, 3], args[:used, 4]),
     ]
-    lines, values = np.empty((data.count(b"\n"), 9), np.int64), np.empty((2, data.count(b"=")), np.int64)
-    count, _ = caliper_lines.scan_lines(buffer, lines, *values)
-    spans += [(lines[:count, column], lines[:count, column + 1]) for column in (0, 3, 5)]
-    spans.append(values[:, : lines[:count, caliper_lines.VALUES].sum()])
+    lines, values = (np.empty((rows, rng.choice([1, size + 1])), np.int64) for rows in (5, 3))
+    count, done, _ = caliper_lines.scan_lines(buffer, 0, lines, values)
+    assert done <= size
+    lines = lines[:, :count]
+    snapshots = lines[:, lines[caliper_lines.HEAD_STOP] != caliper_lines.NO_SNAPSHOT]
+    spans += [lines[:2], snapshots[[caliper_lines.START, caliper_lines.HEAD_STOP]]]
+    spans.append(values[:2, : lines[caliper_lines.VALUES].sum()])
     starts, stops = (np.concatenate([span[side].ravel() for span in spans]) for side in (0, 1))
     assert np.all((starts >= 0) & (starts <= stops) & (stops <= size))
     codes, distinct, _ = text.distinct_fields(buffer, starts, stops)
@@ -246,7 +250,9 @@ def main():
     options = parser.parse_args()
     # numba's cache does not tell checked code from unchecked, so this has a cache of its own.
     os.environ |= {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(options.work.absolute() / "compiled")}
-    os.environ.setdefault("NUMBA_OPT", "0")  # the inputs are small, so optimising takes longer than it saves
+    # Optimising would take longer than it saves on such small inputs. Without it, numba cannot cache some functions.
+    os.environ["NUMBA_OPT"] = "0"
+    warnings.filterwarnings("ignore", "Cannot cache compiled function")
     options.work.mkdir(parents=True, exist_ok=True)
     report = fuzz(**vars(options))
     print(json.dumps(report["counts"]))

@@ -260,6 +260,16 @@ def test_raw_rows_of_real_files(shared_data, ingest, tmp_path, case, shape, colu
     )
 
 
+def test_times_and_missing_values_in_a_netcdf_grid(ingest, write, tmp_path):
+    jobs = "JobID|State|Start|End|NCPUS\n1|COMPLETED|2026-03-02T10:00:00|2026-03-02T11:00:00|4\n"
+    store = ingest(write("jobs.txt", jobs + "2|RUNNING|2026-03-02T10:00:00|Unknown|\n"))
+    pytest.importorskip("h5netcdf")
+    hpcperf.export(store, tmp_path / "jobs.nc", "SELECT max(end) AS last, max(cpus) AS n FROM jobs GROUP BY job")
+    found = read_table(tmp_path / "jobs.nc")
+    assert found["last"].tolist() == [pd.Timestamp("2026-03-02T11:00:00"), pd.NaT]
+    np.testing.assert_array_equal(found["n"], [4, np.nan])
+
+
 def test_text_that_starts_like_a_formula_stays_text(ingest, write, tmp_path):
     store = ingest(write("spans.csv", "start (s),end (s),region\n0,1,=1+2\n1,2,@a\n2,3,plain\n"))
     for selection in ("states", 'SELECT -1 * sum(duration) AS "=x" GROUP BY region'):

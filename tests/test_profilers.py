@@ -275,10 +275,11 @@ def test_calls_that_geopm_leaves_out_of_a_trace_are_noted(ingest, write):
     assert answers(store, "SELECT sum(calls) FROM profiles WHERE region = 'a: b'") == [(7,)]
 
 
-def test_geopm_signals_of_packages_in_lower_case(ingest, write):
+@pytest.mark.parametrize("line_end", ["\n", "\r"])
+def test_geopm_signals_of_packages_in_lower_case(ingest, write, line_end):
     rows = "time|energy_package-package-0|energy_package-package-1\n0|900|50\n1|1000|70\n2|1100|90\n"
-    store = ingest(write("app.trace-n01", GEOPM_HEADER + rows))
-    assert answers(store, "SELECT sum(energy) GROUP BY socket") == [(0, 200), (1, 40)]
+    store = ingest(write("app.trace-n01", (GEOPM_HEADER + rows).replace("\n", line_end)))
+    assert answers(store, "SELECT sum(energy) GROUP BY node, socket") == [("n01", 0, 200), ("n01", 1, 40)]
 
 
 def test_tau_with_statistics_and_no_rank(ingest, write):
@@ -292,6 +293,14 @@ def test_cube_whose_archive_starts_with_something_else(ingest, tmp_path):
     path, other = write_cube(tmp_path / "profile", ["main"], [-1], [[2.0]], [[1]]), tarfile.TarInfo("notes")
     path.write_bytes(other.tobuf(tarfile.USTAR_FORMAT) + path.read_bytes())
     assert answers(ingest(path), "SELECT sum(duration)") == [(2,)]
+
+
+def test_cube_with_the_wrong_checksums_of_cubewriter_4_8(ingest, tmp_path, recwarn):
+    pytest.importorskip("pycubexr")
+    path = write_cube(tmp_path / "profile.cubex", ["main"], [-1], [[2.0]], [[1]])
+    path.write_bytes(path.read_bytes()[:148] + b"000001" + path.read_bytes()[154:])
+    assert answers(ingest(path), "SELECT sum(duration)") == [(2,)]
+    assert not [warning for warning in recwarn if "checksum" in str(warning.message)]
 
 
 def test_nsight_whose_schema_is_far_into_the_file(ingest, tmp_path):

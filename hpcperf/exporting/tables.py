@@ -128,6 +128,8 @@ def write_answer_as_netcdf(path: Path, answer: Result, notes: list[str]) -> int:
         dataset[name].attrs["long_name"] = name
     dataset = dataset.rename({old: new for old, new in names.items() if old != new})
     times = [name for name, variable in dataset.variables.items() if variable.dtype.kind == "M"]
+    for moment in times:
+        dataset[moment].attrs.pop("units", None)  # the encoding states them
     encoding = {name: {"units": _SINCE_1970, "dtype": "int64"} for name in times}
     dataset.assign_attrs(notes="\n".join(notes)).to_netcdf(path, engine="h5netcdf", encoding=encoding)
     return len(frame)

@@ -4,6 +4,7 @@ import gzip
 import re
 import struct
 import tarfile
+import warnings
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -32,7 +33,8 @@ _DAMAGE = (
 
 def read(part: Part) -> None:
     faults = require("pycubexr.utils.exceptions", "cube")
-    # Some writers leave wrong checksums in the archive's headers.
+    # CubeWriter 4.8 leaves wrong checksums in the archive's headers.
+    warnings.filterwarnings("ignore", "Detected invalid checksum in CUBE file header")
     lenient = require("pycubexr.utils.custom_tarinfo", "cube").TarInfoWithoutCheck
     place = "archive"
     try:

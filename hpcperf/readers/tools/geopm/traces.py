@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from hpcperf.model.shapes import MISSING, Array
 from hpcperf.model.times import SECOND
 from hpcperf.readers.part import Part
-from hpcperf.readers.source import Source
+from hpcperf.readers.source import HEAD_BYTES
 from hpcperf.readers.tables import counts
 from hpcperf.readers.tables.cells import Cells, matches, to_numpy
 from hpcperf.readers.telemetry.lines import NUMBER, Faults, Lines, padded_columns, read_lines
@@ -26,7 +26,9 @@ Rows = tuple[dict[str, Cells], Array, Array]
 
 
 def read(part: Part) -> None:
-    header = _header(part.source)
+    with part.source.open_text() as text:
+        head = text.read(HEAD_BYTES)
+    header = _header(head)
     check_version(part.source, header.get("geopm_version", ""))
     part.is_trace = True
     part.metadata = {
@@ -35,7 +37,7 @@ def read(part: Part) -> None:
     start_at(part, header.get("start_time", ""))
     faults, regions = Faults(part), Regions(part)
     reader: Signals | Events | None = None
-    for columns, time, numbers in _rows(part, faults):
+    for columns, time, numbers in _rows(part, head, faults):
         if not reader:
             has_events = "EVENT" in columns or "PROGRESS" in columns
             reader = (Events if has_events else Signals)(part, regions, header.get("node_name", ""), faults)
@@ -46,14 +48,14 @@ def read(part: Part) -> None:
     regions.finish()
 
 
-def _header(source: Source) -> dict[str, str]:
-    lines = re.findall(r'(?m)^[ "]*# ?"?(\w+)"? ?: *(.*?)[\s,;|"]*$', source.head().decode("utf-8-sig", "replace"))
+def _header(head: str) -> dict[str, str]:
+    lines = re.findall(r'(?m)^[ "]*# ?"?(\w+)"? ?: *(.*?)[\s,;|"]*$', head)
     return {key: value.strip('"') for key, value in lines}
 
 
-def _rows(part: Part, faults: Faults) -> Iterator[Rows]:
+def _rows(part: Part, head: str, faults: Faults) -> Iterator[Rows]:
     """The columns by their names, and each row's time and line. A spreadsheet may have changed the separator."""
-    header = _COLUMNS.search(part.source.head().decode("utf-8-sig", "replace").replace('"', "").replace("\r", "\n"))
+    header = _COLUMNS.search(head.replace('"', ""))
     if not header:
         raise part.source.error("no line names the columns, with TIME among them. Is the trace cut off?", "header")
     separator = next(mark for mark in "|;\t," if mark in header[0])
