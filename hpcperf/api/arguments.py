@@ -28,7 +28,7 @@ def listed(given: T | Iterable[T] | None) -> list[T]:
     """For an option that takes one value or several."""
     if given is None:
         return []
-    return [*given] if isinstance(given, Iterable) and not isinstance(given, str) else [given]  # type: ignore[list-item]
+    return [*given] if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def texts(given: Names | None) -> list[str]:

@@ -1,6 +1,7 @@
 """Flags that several commands have, so that each means and says the same everywhere."""
 
 from collections.abc import Callable
+from typing import Any
 
 import click
 
@@ -24,7 +25,7 @@ def together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-def choice(*words: str) -> click.ParamType:
+def choice(*words: str) -> Any:
     return click.Choice(words, case_sensitive=False)
 
 

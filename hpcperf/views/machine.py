@@ -15,7 +15,7 @@ from hpcperf.views.charts.floor import WIDTH, FloorChart
 from hpcperf.views.charts.heat_map import Heat, HeatMapChart, heat_of
 from hpcperf.views.charts.jobs import Bars, JobsChart, Schedule
 from hpcperf.views.charts.lane import LaneChart, Lines, lines_of
-from hpcperf.views.charts.parts import pixel_width
+from hpcperf.views.charts.parts import likely_width, pixel_width
 from hpcperf.views.charts.time_axis import TimeAxis, TimeRange, label_last
 from hpcperf.views.chosen import Chosen, NothingToShow
 from hpcperf.views.facility import plant_lanes, pue_lines, total_power
@@ -130,7 +130,7 @@ class Machine(ZoomingView):
         clock, asked, nodes = self._clock(chosen), self.selection.time, chosen.nodes()
         time, width = (
             chosen.time(clock.axis.on_wall_clock) or clock.whole,
-            pixel_width(self._stack[0].plot) if self._stack else 900,
+            pixel_width(self._stack[0].plot) if self._stack else likely_width(900),
         )
         window: dict[str, Any] = {"run": clock.run, "time": time, "width": width}
         metric, heat, bars, lanes = self.metric or next(iter(metric_order(clock.metrics)), None), None, None, {}

@@ -25,9 +25,13 @@ INK = "#22272e"
 PANEL: dict[str, Any] = {"frame_width": 620, "frame_height": 240, "show_grid": True, "toolbar": "above"}
 
 
+def in_notebook() -> bool:
+    return hv.extension is hv.notebook_extension
+
+
 def load_backend() -> None:
     """In a notebook, Panel's extension loads the backend too, but leaves a plot to be shown as text."""
-    if "bokeh" not in hv.Store.loaded_backends() or not getattr(hv.extension, "_loaded", True):
+    if "bokeh" not in hv.Store.loaded_backends() or (in_notebook() and not hv.extension._loaded):
         hv.extension("bokeh", logo=False, inline=True)
 
 

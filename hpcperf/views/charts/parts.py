@@ -19,7 +19,7 @@ from bokeh.models import (
 from bokeh.plotting import figure
 
 from hpcperf.model.shapes import Array
-from hpcperf.views.style import INK
+from hpcperf.views.style import INK, in_notebook
 
 MUTED, RULE = "#57606a", "#d8dce1"
 FONT = "system-ui, -apple-system, 'Segoe UI', Helvetica, Arial, sans-serif"
@@ -75,11 +75,16 @@ def label_axis(axis: Any, text: str) -> None:
         axis.axis_label = PlainText(text=text)
 
 
+def likely_width(on_a_page: int) -> int:
+    """A notebook's cell is narrower, and labels that were chosen for a whole page would overlap in it."""
+    return round(0.62 * on_a_page) if in_notebook() else on_a_page
+
+
 def pixel_width(plot: Any) -> int:
     try:
         return int(np.clip(plot.inner_width, 200, 2000))
     except (UnsetValueError, AttributeError):  # no browser has laid it out yet
-        return _USUAL_WIDTH
+        return likely_width(_USUAL_WIDTH)
 
 
 def number_ticks() -> Any:
