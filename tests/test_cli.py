@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 
+import click
 import pandas as pd
 import pytest
 from click.testing import CliRunner
@@ -10,7 +11,7 @@ from samples import series, trace
 
 from hpcperf import HpcperfError, Result
 from hpcperf.cli import main
-from hpcperf.cli.output import print_table
+from hpcperf.cli.tables import print_table
 from hpcperf.model.brief import Table
 from hpcperf.model.fractions import fraction
 
@@ -122,3 +123,20 @@ def test_a_wide_table_loses_no_digit(capsys):
     printed = capsys.readouterr().out
     assert all(f"{value:.7g}" in printed for value in list(row.values())[1:])
     assert "a key" in printed
+
+
+@pytest.mark.parametrize(("names", "leads"), [(["a", "b"], ["a", "b"]), (["a", "a"], ["1", "2"])])
+def test_a_table_that_is_wider_than_the_terminal_goes_on_below(capsys, monkeypatch, names, leads):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "60")
+    rows = [
+        {"name": name} | {f"column {n}": 1000.125 * (at + 1) + n for n in range(12)} for at, name in enumerate(names)
+    ]
+    print_table(Table(rows, {}))
+    printed = click.unstyle(capsys.readouterr().out)
+    pieces = [[line.split() for line in piece.splitlines()[2:]] for piece in printed.split("\n\n")]
+    assert max(map(len, printed.splitlines())) <= 60 and all([row[0] for row in piece] == leads for piece in pieces)
+    for at, row in enumerate(rows):
+        assert [cell for piece in pieces for cell in piece[at][1:]][-12:] == [
+            f"{row[name]:,}" for name in row if name != "name"
+        ]

@@ -19,13 +19,13 @@ from hpcperf.cli.info import info
 from hpcperf.cli.ingest import ingest
 from hpcperf.cli.mine import mine
 from hpcperf.cli.options import InOrder
-from hpcperf.cli.output import printable
 from hpcperf.cli.phases import phases
 from hpcperf.cli.power import power
 from hpcperf.cli.record import record
 from hpcperf.cli.remove import remove
 from hpcperf.cli.report import report
 from hpcperf.cli.serve import serve
+from hpcperf.cli.tables import printable
 from hpcperf.cli.tune import tune
 from hpcperf.model.errors import HpcperfError
 

@@ -3,8 +3,9 @@ import shlex
 import click
 
 import hpcperf
-from hpcperf.cli.output import printable, progress, show
+from hpcperf.cli.output import progress, show
 from hpcperf.cli.serve import announce
+from hpcperf.cli.tables import printable
 
 
 @click.command()

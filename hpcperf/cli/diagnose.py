@@ -5,7 +5,8 @@ import click
 
 import hpcperf
 from hpcperf.cli.options import ATTRIBUTION, METER, shows
-from hpcperf.cli.output import print_notes, printable, progress, reports, show
+from hpcperf.cli.output import print_notes, progress, reports, show
+from hpcperf.cli.tables import printable
 
 if TYPE_CHECKING:
     from hpcperf.model.result import Result

@@ -3,10 +3,9 @@ from itertools import groupby
 import click
 
 import hpcperf
-from hpcperf.cli.output import print_table, prints, show
+from hpcperf.cli.output import MOST_ROWS, prints, show
+from hpcperf.cli.tables import print_table
 from hpcperf.model.brief import Table
-
-_MOST_ROWS = 1000
 
 
 @click.command()
@@ -24,8 +23,8 @@ def info(store: str, form: str) -> None:
     for item, grouped in groupby(result.rows(), lambda row: row.pop("item")):
         rows = list(grouped)
         used = [name for name in rows[0] if any(row[name] not in (None, "") for row in rows)]
-        shown = [{item if name == "name" else name: row[name] for name in used} for row in rows[:_MOST_ROWS]]
+        shown = [{item if name == "name" else name: row[name] for name in used} for row in rows[:MOST_ROWS]]
         print_table(Table(shown, {"count": ""}), "")
-        if len(rows) > _MOST_ROWS:
-            click.echo(f"... and {len(rows) - _MOST_ROWS:,} more rows; --csv and --json print them all.")
+        if len(rows) > MOST_ROWS:
+            click.echo(f"... and {len(rows) - MOST_ROWS:,} more rows; --csv and --json print them all.")
         click.echo()

@@ -1,7 +1,6 @@
 """Printing a result as a table, CSV or JSON, and showing progress."""
 
 import functools
-import re
 import shutil
 import sys
 import textwrap
@@ -13,17 +12,13 @@ import click
 
 from hpcperf.cli.cluster import on_cluster
 from hpcperf.cli.options import Command
-from hpcperf.model.brief import Table, in_brief
+from hpcperf.cli.tables import print_table, printable
+from hpcperf.model.brief import in_brief
 
 if TYPE_CHECKING:
     from hpcperf.model.result import Result
 
-_MOST_ROWS, _NARROWEST_TEXT, _WIDEST_PARAGRAPH = 1000, 16, 120
-
-
-def printable(text: str) -> str:
-    """Names come from files, and must not reach the terminal as control codes."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: repr(match[0])[1:-1], text)
+MOST_ROWS, _WIDEST_PARAGRAPH = 1000, 120
 
 
 def reports(command: Command) -> Command:
@@ -56,7 +51,7 @@ def show(result: "Result", form: str = "table") -> None:
 
 
 def _print_brief(result: "Result") -> None:
-    tables, findings, notes = in_brief(result, _MOST_ROWS, "--csv and --json")
+    tables, findings, notes = in_brief(result, MOST_ROWS, "--csv and --json")
     for table in tables:
         print_table(table)
         click.echo()
@@ -78,29 +73,6 @@ def _print_paragraph(lead: str, text: str, wraps: bool) -> None:
 def print_notes(notes: Iterable[str], *, apart: bool = False) -> None:
     for note in notes:
         click.secho(f"- {printable(note)}", dim=True, err=apart)
-
-
-def print_table(shown: Table, missing: str = "-") -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table as Grid
-    from rich.text import Text
-
-    table, names = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False), list(shown.rows[0])
-    for name in names:
-        is_number, title = shown.holds_numbers(name), Text(printable(shown.heading(name)))
-        table.add_column(title, justify="right" if is_number else "left", overflow="fold", no_wrap=is_number)
-    for cells in zip(*(shown.texts(name, missing) for name in names), strict=True):
-        table.add_row(*(Text(printable(cell)) for cell in cells))
-    console = Console(width=None if sys.stdout.isatty() else 200)
-    # Rich would crop a table that cannot fold enough, and a number that has lost digits is a wrong number.
-    widths = (max(cell.cell_len for cell in (column.header, *column.cells)) for column in table.columns)  # type: ignore[union-attr]
-    needed = (
-        width if column.no_wrap else min(width, _NARROWEST_TEXT)
-        for width, column in zip(widths, table.columns, strict=True)
-    )
-    console.width = max(console.width, sum(needed) + 3 * len(table.columns))
-    console.print(table)
 
 
 @contextmanager

@@ -10,7 +10,8 @@ import click
 
 import hpcperf
 from hpcperf.cli.options import SYSFS, choice
-from hpcperf.cli.output import printable, prints, show
+from hpcperf.cli.output import prints, show
+from hpcperf.cli.tables import printable
 
 _ON_OFF = choice("on", "off")
 

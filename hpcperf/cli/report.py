@@ -2,7 +2,8 @@ import click
 
 import hpcperf
 from hpcperf.cli.cluster import on_cluster
-from hpcperf.cli.output import printable, progress
+from hpcperf.cli.output import progress
+from hpcperf.cli.tables import printable
 
 
 @click.command()

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hpcperf.model.result import Result
+from hpcperf.views.charts.parts import number_ticks
 from hpcperf.views.style import BLUE, GREEN, GREY, INK, ORANGE, PANEL, RED, titled
 
 _MOST_WORKLOADS = 6
@@ -99,7 +100,11 @@ def front_panel(tradeoffs: Tradeoffs, workload: str, slowdown: float | None = No
     # The slowest configurations would squeeze the front into a corner; the wheel zooms out to them.
     ranges = {"xlim": _around(min(limits), max(limits)), "ylim": _around(shown["energy"].min(), shown["energy"].max())}
     return hv.Overlay(layers).opts(
-        **_SHAPE, **ranges, title=as_title(workload or "Energy against time"), legend_position="top_right"
+        **_SHAPE,
+        **ranges,
+        yformatter=number_ticks(),
+        title=as_title(workload or "Energy against time"),
+        legend_position="top_right",
     )
 
 
