@@ -70,7 +70,8 @@ def test_region_shorter_than_the_meters_step(ingest, write):
         write("m.csv", series("node,energy (J)", (0, "n1", 0), (0.1, "n1", 30))),
     )
     assert answers(store, "SELECT sum(energy) GROUP BY region") == [("k", 3), ("(idle)", 27)]
-    assert "resolution" in notes(store, "SELECT sum(energy) GROUP BY region")
+    hpcperf.ingest(store, write("other.csv", series("node,energy (J)", (0, "n2", 0), (60, "n2", 30))))
+    assert "step of energy (100ms), and so below the meter's resolution" in notes(store, "energy by region")
 
 
 @pytest.fixture

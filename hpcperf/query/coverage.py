@@ -9,10 +9,12 @@ from hpcperf.model.shapes import Array
 from hpcperf.model.times import format_duration
 from hpcperf.query.partials import Partial
 from hpcperf.query.scope import Scope
-from hpcperf.query.signals import Signal
 from hpcperf.query.syntax import Name
 from hpcperf.query.values import is_unattributed
 from hpcperf.store.series import Series
+
+#: The statistic `brief` is the time in spans that are shorter than their meter's step. This is that times the step.
+BRIEF_STEPS = "brief steps"
 
 
 def kind_rule(series: Series, kind: Kind) -> str:
@@ -49,7 +51,7 @@ def note_series(scope: Scope, series: Series, integrates: bool = True) -> None:
         scope.note(f"Readings of {name} that the site file masks were left out.")
 
 
-def note_coverage(scope: Scope, measure: str, signals: list[Signal], partial: Partial, rows: Array) -> None:
+def note_coverage(scope: Scope, measure: str, partial: Partial, rows: Array) -> None:
     covered, wanted, brief = (partial.statistics[name] for name in ("covered", "wanted", "brief"))
     total, measure = wanted[rows].sum(), "pue" if measure.startswith("#") else measure
     if total > 0 and (fraction := covered[rows].sum() / total) < 1 - 1e-9:
@@ -61,8 +63,9 @@ def note_coverage(scope: Scope, measure: str, signals: list[Signal], partial: Pa
             else f"Coverage of {measure} is 0 %: no readings span that time. If they should, check --tz and --start."
         )
     named = rows & ~np.any([is_unattributed(key) for key in partial.keys], axis=0) if partial.keys else rows
-    if np.any(named & (brief > wanted / 2)):
-        step = format_duration(max(signal.series.step for signal in signals))
+    if np.any(short := named & (brief > wanted / 2)):
+        longest = np.max(partial.statistics[BRIEF_STEPS][short] / brief[short])
+        step = format_duration(round(float(f"{longest:.4g}")))
         scope.note(
             f"Some contexts are shorter than the step of {measure} ({step}), and so below the meter's resolution. "
             "They get their share of each step by time, which evens out what differs between them."

@@ -13,6 +13,7 @@ from hpcperf.model.metrics import Kind
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import NONE, Array
 from hpcperf.model.times import Clock
+from hpcperf.query.coverage import BRIEF_STEPS
 from hpcperf.query.reduction import Reduction
 from hpcperf.query.rows import Rows
 from hpcperf.query.scope import Scope
@@ -110,6 +111,8 @@ class Measurer:
             "wanted": wanted * counts,
             "brief": wanted * rows.extras["brief"] * counts,
         }
+        if resolution:
+            extras[BRIEF_STEPS] = extras["brief"] * resolution
         return scaled(replace(rows, value=amounts, extras=extras), rows.extras.get("share", 1.0))
 
 

@@ -303,7 +303,7 @@ def _over_time(
             values = np.where(wanted > 0, np.minimum(covered / wanted, 1), np.nan)
         else:
             values = np.where(covered > 0, total / covered if view == "mean" else total, np.nan)
-            note_coverage(scope, measure.name, signals, partial, ~idle if (~idle).any() else idle)
+            note_coverage(scope, measure.name, partial, ~idle if (~idle).any() else idle)
     if any(signal.sign < 0 for signal in signals) and np.any(values < 0):
         scope.note("Some energy is negative: at times finer meters read more than the one that includes them.")
     # A change over all the scattered time outside jobs and runs means nothing.

@@ -9,6 +9,7 @@ import numpy as np
 from hpcperf.kernels.intervals import integrate
 from hpcperf.model.shapes import Array, Columns
 from hpcperf.query.claims import Claim, claimed_spans
+from hpcperf.query.coverage import BRIEF_STEPS
 from hpcperf.query.fit.balance import Division
 from hpcperf.query.fit.fitting import Errors, Fit
 from hpcperf.query.partials import Partial, regroup
@@ -72,7 +73,8 @@ def with_margins(found: Partial, fits: list[Fit]) -> Partial:
         errors = Errors(*np.array([fit.errors for fit in fits])[numbers[rows]].T)
         squared[rows] = errors.quantile**2 * _variance({name: of[rows] for name, of in statistics.items()}, errors)
     squared[statistics["covered"] == 0] = 0.0
-    kept = {name: statistics[name] for name in ("count", "sum", "covered", "wanted", "brief")}
+    additive = ("count", "sum", "covered", "wanted", "brief", BRIEF_STEPS)
+    kept = {name: values for name, values in statistics.items() if name in additive}
     return regroup(Partial(found.keys[:-1], kept | {MARGIN_SQUARED: squared}, chunks=found.chunks))
 
 
