@@ -114,6 +114,8 @@ QUERIES = {
     "SELECT mean(temp) WHERE temp > 60": [(63,)],
     "SELECT max(time) - min(time), count(*)": [(10, 6)],
     "average energy per iteration": [(1200,)],
+    "energy daily": [("2026-02-25T00:00:00Z", 4200)],
+    "the longest latency": [(32,)],
 }
 
 
@@ -156,6 +158,7 @@ REFUSALS = {
     "how much energy was used during phase slove": "Did you mean 'solve'",
     "which phase did not use the most energy": "not understood",
     "how much energy was used outside phase solve": "not understood",
+    "how much energy did each phase use in kWh": r"Answers are in seconds, joules.*/ 3\.6e6",
     "why is the sky blue": "nearest forms",
     "": "nearest forms",
 }
@@ -206,6 +209,14 @@ def test_arithmetic_within_rows_has_a_unit(ingest, write):
     ]:
         result = store.ask(f"SELECT {question}")
         assert (result.rows(), result.units) == ([{"x": pytest.approx(value)}], {"x": unit}), question
+
+
+def test_the_longest_wait_is_not_that_of_the_longest_job(ingest, write):
+    times = {1: ("00:00", "00:01", "09:00"), 2: ("00:00", "02:00", "02:30")}
+    jobs = [f"{job}|" + "|".join(f"2026-03-01T{time}:00" for time in own) for job, own in times.items()]
+    store = ingest(write("sacct.txt", "\n".join(["JobID|Submit|Start|End", *jobs, ""])))
+    assert answers(store, "what is the longest wait") == [(7200,)]
+    assert answers(store, "what is the longest job") == [("1", 9 * 3600 - 60)]
 
 
 def test_a_ranking_says_what_it_leaves_out(store):

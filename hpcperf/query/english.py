@@ -18,6 +18,8 @@ MAX_LENGTH = 1000
 _LONGEST_HEAD = 24  # words
 _ASCENDING = re.compile(r"least|fewest|lowest|smallest|shortest|bottom|fastest|cool|cold", re.IGNORECASE)
 _JOB_COUNT = Call("count", (Name("*"),))
+#: After these, "daily" is what something is called.
+_BEFORE_A_NAME = "phase|region|run|job|in|during|user|partition|account|name"
 
 
 def _plain(question: str) -> str:
@@ -29,9 +31,9 @@ def _plain(question: str) -> str:
         text,
         flags=re.IGNORECASE,
     )
-    period = re.search(rf"(?:^|(?<= ))({'|'.join(PERIOD_WORDS)}) (?=\w)", text, re.IGNORECASE)
-    if period and not re.search(r"(phase|region|run|job|in|during) $", text[: period.start()], re.IGNORECASE):
-        return f"{text[: period.start()]}{text[period.end() :]} per {PERIOD_WORDS[period[1].lower()]}"
+    period = re.search(rf"(?:^|(?<= ))({'|'.join(PERIOD_WORDS)})(?: (?=\w)|$)", text, re.IGNORECASE)
+    if period and not re.search(rf"\b({_BEFORE_A_NAME}) $", text[: period.start()], re.IGNORECASE):
+        return f"{(text[: period.start()] + text[period.end() :]).rstrip()} per {PERIOD_WORDS[period[1].lower()]}"
     return text
 
 
@@ -47,6 +49,8 @@ def compile_english(catalog: Catalog, question: str) -> tuple[Query, list[str]]:
                 slots = defaults | {name: words for name, words in match.groupdict().items() if words}
                 try:
                     key = Name(qualifiers.key(slots["key"])) if "key" in slots else None
+                    if key and slots.get("rank", "").lower() == "longest" and measures.is_measure(key.text):
+                        continue  # the longest wait is the largest of them, and not that of the longest job
                     subject = f" in {slots['subject']}" if "subject" in slots else ""
                     subject += f" for receiver {slots['receiver']}" if "receiver" in slots else ""
                     subject += f" per {slots['each']}" if "each" in slots else ""

@@ -46,6 +46,10 @@ class Measures:
         self._catalog = catalog
         self._names = all_measures(catalog) | ({"elapsed", *JOB_MEASURES} if catalog.jobs.parts else set())
 
+    def is_measure(self, name: str) -> bool:
+        """Some keys are too, as a job's wait or a sample's latency is."""
+        return name in self._names or name in self._catalog.jobs.metrics
+
     def query(self, slots: Slots, draft: Draft, keys: tuple[Node, ...]) -> Query:
         words, function = slots["measure"], AGGREGATE_WORDS.get(slots.get("aggregate", "").lower())
         first, _, rest = words.partition(" ")

@@ -9,6 +9,7 @@ from hpcperf.model.decorations import regions_meant
 from hpcperf.model.errors import HpcperfError, nearest
 from hpcperf.model.shapes import IDLE
 from hpcperf.model.times import parse_duration
+from hpcperf.model.units import BASE_UNITS, find_unit
 from hpcperf.query.binding import Binder
 from hpcperf.query.english_forms import STATE_WORDS
 from hpcperf.query.syntax import Call, Duration, Literal, Logic, Name, Node, Test
@@ -186,6 +187,11 @@ class Qualifiers:
         for word, value in ((first, after), (last, before)):
             if value and (key := self._key_or_none(word)):
                 return self._keyed(key, value)
+        if len(words) > 1 and (unit := find_unit(words)) and unit.dimension in BASE_UNITS:
+            raise NotUnderstood(
+                "Answers are in seconds, joules, watts, bytes and degrees Celsius. Leave out the unit, or convert in "
+                "a query, as in: SELECT sum(energy) / 3.6e6 AS kWh"
+            )
         everything = {value for key in _BARE_NAMES for value in self._values_of(key) or ()}
         raise NotUnderstood(
             f"There is no phase, region, run or node {words!r}. {nearest(words, everything)}" * (" " not in words)
