@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from functools import partial
 
 import dask
 import numpy as np
@@ -283,3 +284,12 @@ def test_power_heats_the_biohpc_gpu(shared_data, ingest):
     )
     assert (first["driver"], first["significant"]) == ("powerave", True)
     assert first["r"] == pytest.approx(0.9630182613777, abs=1e-3)
+
+
+def test_a_meter_that_does_not_exist_is_refused(ingest):
+    times = pd.date_range("2026-01-01", periods=60, freq="s")
+    watts = np.random.default_rng(0).uniform(100, 200, len(times))
+    store = ingest(pd.DataFrame({"time": times, "node": "n1", "power [W]": watts, "cpu_temp [C]": watts / 3}))
+    for analyse in (partial(hpcperf.correlate, store, "cpu_temp"), partial(hpcperf.heat, store)):
+        with pytest.raises(HpcperfError, match="there is no meter 'wall'"):
+            analyse(meter="wall")

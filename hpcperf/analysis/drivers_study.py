@@ -24,6 +24,8 @@ from hpcperf.model.notes import merge_notes
 from hpcperf.model.site import is_glob
 from hpcperf.model.times import SECOND, format_stamp
 from hpcperf.query.coverage import note_series
+from hpcperf.query.meter_choice import named_meters
+from hpcperf.query.meters import is_estimate, is_meter
 from hpcperf.query.scope import Scope
 from hpcperf.query.syntax import Literal, Name, Test
 from hpcperf.store.catalog import Catalog
@@ -52,6 +54,8 @@ class Selection:
 
     def scope(self, catalog: Catalog) -> Scope:
         where = Test("=", Name("run"), (Literal(catalog.run(self.run).name),)) if self.run else None
+        if self.meter:  # a wrong name is refused even if no variable turns out to need it
+            named_meters([one for one in catalog.series if is_meter(one) or is_estimate(one)], self.meter)
         return Scope(catalog, where, meter=self.meter)
 
     def among(self, places: list[Place]) -> list[Place]:

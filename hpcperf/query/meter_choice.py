@@ -50,7 +50,7 @@ def _named(series: Series, pattern: str) -> bool:
     return any(name == wanted or fnmatchcase(name, wanted) for name in map(str.casefold, names))
 
 
-def _named_meters(meters: list[Series], wanted: str) -> list[Series]:
+def named_meters(meters: list[Series], wanted: str) -> list[Series]:
     """The meters that `--meter` names: by metric, label, level or file; several with commas or a glob."""
     chosen = []
     for pattern in [wanted] if any(_named(series, wanted) for series in meters) else map(str.strip, wanted.split(",")):
@@ -63,7 +63,7 @@ def _named_meters(meters: list[Series], wanted: str) -> list[Series]:
 
 def choose_meters(scope: Scope, meters: list[Series], keys: tuple[str, ...], prefer: str) -> list[NodeMeters]:
     """One choice for each node; and for each group, where the question groups by something that tells meters apart."""
-    meters = _named_meters(meters, scope.meter) if scope.meter else meters
+    meters = named_meters(meters, scope.meter) if scope.meter else meters
     places = ("node", "device", "rank", "thread")
     absent = {key: NONE for series in meters for key in series.keys() if key not in places}  # noqa: SIM118
     own = {s: absent | {key: value for key, value in s.keys().items() if key not in places} for s in meters}
