@@ -139,7 +139,7 @@ def test_the_gate(store, write):
     assert command(store.path, "--fail-above", "60%").exit_code == 0
     assert command(store.path, "--fail-above", "60").exit_code == 2
     missed = write("missed.toml", OBJECTIVES.format(limit="2ms"))
-    done = command(store.path, "--fail-above", "1", "--properties", missed, "--json")
+    done = command(store.path, "--fail-above", "100%", "--properties", missed, "--json")
     assert done.exit_code == 1
     assert [row["property"] for row in json.loads(done.stdout)["rows"] if row["fails"]] == ["quick", "quick_and_lean"]
 
@@ -148,7 +148,7 @@ def test_the_gate(store, write):
     "line", ['condition = "sum(energy) < 1"', 'where = "region = \'slove\'"\ncondition = "sum(duration) < 1"']
 )
 def test_an_objective_that_cannot_be_checked_does_not_pass(store, write, line):
-    row = own(store, write, f'[[objective]]\nname = "lean"\n{line}', fail_above=1)["lean"]
+    row = own(store, write, f'[[objective]]\nname = "lean"\n{line}', fail_above="100%")["lean"]
     assert row["fails"] and row["severity"] is None and "could not be checked" in row["finding"]
 
 
@@ -245,7 +245,7 @@ def test_findings_and_definitions_answer_sparql(store, tmp_path):
 def test_why_is_a_run_slow(store, question):
     result = store.ask(question)
     assert result.notes[0] == "The question was read as: hpcperf diagnose STORE --run cg"
-    assert result.rows()[0]["culprits"] == [3] and "caused by rank 3" in result.notes[1]
+    assert result.rows()[0]["culprits"] == [3] and "caused by rank 3" in result.rows()[0]["finding"]
 
 
 def test_a_question_about_no_run_is_refused(store):

@@ -190,9 +190,9 @@ def test_a_handle_fits_once(machine):
 def test_a_condition_restricts_a_question(machine):
     question = "SELECT sum(energy) WHERE run = 'a' {} GROUP BY phase"
     expected = machine.ask(question.format("AND (rank = 1 OR rank = 2)")).rows()
-    assert machine.ask(question.format(""), within="rank = 1 OR rank = 2").rows() == expected
+    assert machine.ask(question.format(""), where="rank = 1 OR rank = 2").rows() == expected
     with pytest.raises(hpcperf.HpcperfError, match="more than a condition"):
-        machine.ask(question.format(""), within="rank = 1 GROUP BY node")
+        machine.ask(question.format(""), where="rank = 1 GROUP BY node")
 
 
 def test_a_cluster_gives_the_same(machine):

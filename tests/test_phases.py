@@ -71,7 +71,7 @@ def test_planted_phases_have_one_name_on_unequal_nodes(planted):
 def test_options_narrow_the_search(planted):
     assert len(hpcperf.phases(planted, metric="power")) == 3
     assert len(hpcperf.phases(planted, kinds=2)) == 2
-    assert len(hpcperf.phases(planted, metric="power", min_change=90)) == 0
+    assert len(hpcperf.phases(planted, metric="power", min_change="90%")) == 0
     assert [row["node"] for row in hpcperf.phases(planted, node="cn[02-03]", show="loops").rows()] == ["cn02", "cn03"]
     assert hpcperf.phases(planted, step="2s", show="loops").rows()[0]["period"] == 50
 
@@ -242,7 +242,7 @@ def test_real_meters_show_the_kernels_that_the_trace_measured(shared_data, inges
 def test_a_real_job_has_one_level_and_cycles_that_a_periodogram_confirms(shared_data, ingest):
     store = ingest(shared_data / "clustercockpit/emmy-archive/emmy")
     result = hpcperf.phases(store, metric=["power", "flops_any"])
-    assert result.rows()[0]["share"] > 99 and result.rows()[0]["nodes"] == 32
+    assert result.rows()[0]["share"] > 0.99 and result.rows()[0]["nodes"] == 32
     periods = result.details["cycles"].to_pandas().query("metric == 'flops_any'").set_index("node")["period"]
     flops = store.series("flops_any", step="1min").to_pandas().T.interpolate().dropna()
     frequencies, power = periodogram(flops, 1 / 60, axis=0)

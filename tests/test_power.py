@@ -200,7 +200,7 @@ def test_a_recorded_program_gets_its_plan_and_its_needs_and_the_store_shows_them
         until(30)
         time.sleep(0.3)
     """
-    result = hpcperf.record(tmp_path / "s.zarr", [sys.executable, script(tmp_path, program)], power=node.socket)
+    result = hpcperf.record(tmp_path / "s.zarr", [sys.executable, script(tmp_path, program)], power_socket=node.socket)
     assert result.rows()[0]["status"] == 0
     name = f"{'dry_run_' * dry_run}cpu_frequency_limit"
     lowest = by(hpcperf.open(tmp_path / "s.zarr"), f"SELECT min({name}) GROUP BY phase")

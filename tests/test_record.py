@@ -342,7 +342,7 @@ def test_the_program_outlives_its_spool_folder_and_its_daemon(tmp_path, capfd):
             with hpcperf.region("r"): print("finished")
     """
     result = hpcperf.record(
-        tmp_path / "s.zarr", [sys.executable, script(tmp_path, program)], power=tmp_path / "no.sock"
+        tmp_path / "s.zarr", [sys.executable, script(tmp_path, program)], power_socket=tmp_path / "no.sock"
     )
     output, errors = capfd.readouterr()
     assert (result.rows()[0]["status"], result.rows()[0]["run"], output) == (0, None, "finished\n")

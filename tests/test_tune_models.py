@@ -99,7 +99,7 @@ def test_the_process_leaves_out_as_a_refit_would():
     ("limits", "allowed"),
     [
         ({"max_slowdown": "20%"}, f"time <= 1.2 * {SWEEP['time'].min()}"),
-        ({"deadline": "0.5min", "power_cap": "0.15kW"}, "time <= 30 and power <= 150"),
+        ({"deadline": "0.5min", "max_power": "0.15kW"}, "time <= 30 and power <= 150"),
         ({"budget": "3.1kJ", "minimize": "time"}, "energy <= 3100"),
         ({"max_slowdown": 0.1, "baseline": "cores=4,clock=2.5"}, "time <= 1.1 * 36.4"),
     ],
@@ -242,3 +242,16 @@ def test_a_knee_is_followed(time, power):
     rows = tune.predict(runs, over="knob", at={"knob": between}).to_pandas()
     assert np.allclose(rows["time"], time(between), rtol=0.01)
     assert np.allclose(rows["power"], power(between), rtol=0.01)
+
+
+@pytest.mark.filterwarnings("error")
+def test_many_workloads_share_one_note_on_their_models():
+    runs = pd.DataFrame(
+        [(name, cores, work / cores + 2, 50 + 9 * cores) for name, work in zip("abc", (60, 90, 200), strict=True)
+         for cores in (1, 2, 4, 6, 8, 12, 16)],
+        columns=["program", "cores", "time", "power"],
+    )  # fmt: skip
+    result = tune.suggest(runs, over="cores", per="program")
+    (note,) = (note for note in result.notes if "cross-validation" in note)
+    chosen = result.details["models"].to_pandas().query("chosen and amount == 'time'")
+    assert f"at most {chosen['median_error'].max():.1f} % in time" in note

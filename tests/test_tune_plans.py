@@ -48,7 +48,7 @@ def test_the_plan_saves_what_it_predicts_within_its_limit(world, tmp_path, has_p
 def test_costly_switches_leave_one_frequency_and_no_slack_leaves_the_run_alone(world):
     nodes, _, store = world
     options = {"run": "at-3.0", "profile": nodes.profile}
-    assert tune.plan(store, **options, switch_time="4s", table="strategies").rows()[0]["switches"] == 0
+    assert tune.plan(store, **options, switch_time="4s", show="strategies").rows()[0]["switches"] == 0
     assert {row["frequency"] for row in tune.plan(store, **options, max_slowdown=0).rows()} == {3e9}
 
 
@@ -164,7 +164,7 @@ def test_the_slider_chooses_as_suggest_does(world):
         [run.joules for run in runs.values()], rel=1e-3
     )
     for limit in (0, 60):
-        view.pareto.max_slowdown = limit
+        view.pareto.max_slowdown = limit / 100
         (choice,) = tune.suggest(store, over="frequency", max_slowdown=f"{limit}%").rows()
         assert view.pareto.choice["energy"] == choice["energy"]
     assert Pareto(tune.front(store, over="frequency"), max_slowdown=0).choice["configuration"] == "frequency=3.0"
@@ -195,5 +195,5 @@ def test_time_outside_the_phases_saves_nothing(ingest, tmp_path):
     ]
     write(NodeProfile(measurements=measurements, switch_time=0), tmp_path / "profile.json")
     options = {"profile": tmp_path / "profile.json", "bound": "copy=memory", "max_slowdown": "20%"}
-    result = tune.plan(ingest(trace, format="intervals", phase="copy"), **options, table="strategies")
+    result = tune.plan(ingest(trace, format="intervals", phase="copy"), **options, show="strategies")
     assert result.rows()[0]["predicted_saving"] == pytest.approx(100 / 3)

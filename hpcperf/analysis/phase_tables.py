@@ -80,7 +80,7 @@ def _kinds(detection: Detection, segments: Result) -> Result:
         row = {
             "phase": phase_name(kind),
             "duration": seconds.sum(),
-            "share": 100 * seconds.sum() / frame["duration"].sum(),
+            "share": seconds.sum() / frame["duration"].sum(),
             "nodes": own["node"].nunique(),
             "occurrences": len(own),
             "length": seconds.median(),
@@ -92,7 +92,7 @@ def _kinds(detection: Detection, segments: Result) -> Result:
             row[name] = (own[name] * seconds).sum() / weight if weight else np.nan
         rows.append(row)
     names = ["phase", "duration", "share", "nodes", "occurrences", "length", "period", "iterations", *units]
-    units |= {"duration": "s", "share": "%", "length": "s", "period": "s"}
+    units |= {"duration": "s", "length": "s", "period": "s"}
     units |= dict.fromkeys(("nodes", "occurrences", "iterations"), "count")
     return Result(pd.DataFrame(rows, columns=names).astype({"iterations": "Int64"}), units, keys=["phase"])
 

@@ -59,7 +59,7 @@ def detect(
 ) -> Detection:  # fmt: skip
     """`least_change` is a fraction of each metric's mean."""
     if not 0 < least_change < np.inf:
-        raise HpcperfError("--min-change is a percentage above 0, such as 2.")
+        raise HpcperfError("--min-change must be above 0, such as 2%.")
     if not 2 <= most_kinds <= MOST_KINDS:
         raise HpcperfError(f"--kinds is the most kinds of phase, from 2 to {MOST_KINDS}.")
     in_run = Test("=", Name("run"), (Literal(subject.run.name),)) if subject.run else None

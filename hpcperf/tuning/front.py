@@ -75,4 +75,4 @@ def correlation(workload: Workload, notes: list[str]) -> pd.DataFrame:
         notes.append(workload.about(f"{text} over {len(measured):,} configurations."))
     elif len(measured) == 1:
         notes.append(workload.about("Only one configuration was measured, so there is nothing to compare it with."))
-    return pd.DataFrame({"configurations": [len(measured)], "r": pearson, "rank_r": spearman})
+    return pd.DataFrame({"configurations": [len(measured)], "r": pearson, "spearman": spearman})

@@ -10,22 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from hpcperf.model.errors import HpcperfError
+from hpcperf.model.fractions import fraction
 from hpcperf.model.shapes import Array
 from hpcperf.model.units import BASE_UNITS, conversion, find_unit
 from hpcperf.readers.schedulers.values import durations
 
 Amount = str | float | None
 _AMOUNT = re.compile(r"\s*[$€£]?\s*(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)\s*(?P<unit>\D*?)\s*")
-
-
-def fraction(given: str | float, flag: str) -> float:
-    """5% or 0.05. A bare 5 or 1.05 could be meant in several ways."""
-    match = _AMOUNT.fullmatch(str(given))
-    if match and match["unit"] == "%":
-        return float(match["number"]) / 100
-    if match and not match["unit"] and float(match["number"]) < 1:
-        return float(match["number"])
-    raise HpcperfError(f"{flag} {given}: write a percentage such as 5%, or a fraction below 1 such as 0.05.")
 
 
 def amount(given: str | float, dimension: str, flag: str) -> float:
@@ -65,7 +56,7 @@ class Limit:
 
 
 def limits_of(
-    max_slowdown: Amount, deadline: Amount, power_cap: Amount, budget: Amount, is_priced: bool
+    max_slowdown: Amount, deadline: Amount, max_power: Amount, budget: Amount, is_priced: bool
 ) -> list[Limit]:
     limits = []
     if max_slowdown is not None:
@@ -74,13 +65,13 @@ def limits_of(
     if deadline is not None:
         seconds = amount(deadline, "time", "--deadline")
         limits.append(Limit(f"a deadline of {seconds:g} s", "time", seconds))
-    if power_cap is not None:
-        watts = amount(power_cap, "power", "--power-cap")
+    if max_power is not None:
+        watts = amount(max_power, "power", "--max-power")
         limits.append(Limit(f"a mean power of {watts:g} W", "power", watts))
     if budget is not None:
         limits.append(_budget(budget, is_priced))
     if any(limit.most == 0 for limit in limits):
-        raise HpcperfError("No run meets a deadline, a power cap or a budget of 0.")
+        raise HpcperfError("No run meets a deadline, a mean power or a budget of 0.")
     return limits
 
 

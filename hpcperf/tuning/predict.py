@@ -1,7 +1,7 @@
 """Time, power and energy at settings that were not measured."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +16,9 @@ from hpcperf.tuning.prices import Prices
 from hpcperf.tuning.settings import MOST_SETTINGS, Assignments, Between, asked_of, check_known, column_of, product
 from hpcperf.tuning.sweeps.sweep import Sweep, Workload
 
+#: With more workloads than this, one note sums up their models.
+_MOST_DESCRIBED = 2
+
 
 class Outcome(NamedTuple):
     """What an analysis found of one workload."""
@@ -23,6 +26,8 @@ class Outcome(NamedTuple):
     #: By name, without the workload's own columns. The answer is `rows`, and the others are its details.
     tables: dict[str, pd.DataFrame]
     notes: list[str]
+    #: Those of the notes that every workload has in some form, and that the details hold too.
+    routine: Collection[str] = ()
 
 
 def _attempt(analyse: Callable[[Workload], Outcome], workload: Workload) -> Outcome | HpcperfError:
@@ -39,18 +44,26 @@ def for_each(
     """A workload that is refused becomes a note, as long as another has an answer."""
     outcomes = run_all("tune", [partial(_attempt, analyse, workload) for workload in workloads])
     tables: dict[str, list[pd.DataFrame]] = {}
-    notes = [*sweep.notes, *notes]
+    notes, is_brief = [*sweep.notes, *notes], len(workloads) > _MOST_DESCRIBED
     for workload, outcome in zip(workloads, outcomes, strict=True):
         if isinstance(outcome, HpcperfError):
             notes.append(f"No answer for {outcome}")
             continue
-        notes += outcome.notes
+        notes += [note for note in outcome.notes if not (is_brief and note in outcome.routine)]
         tables.setdefault("measured", []).append(rated(workload, prices, []))
         tables.setdefault("workloads", []).append(workload.labelled(correlation(workload, [])))
         for name, table in outcome.tables.items():
             tables.setdefault(name, []).append(workload.labelled(table))
     if not tables:
         raise HpcperfError("\n".join(map(str, outcomes[:8])))
+    if is_brief and "models" in tables:
+        errors = pd.concat(tables["models"]).query("chosen").groupby("amount")["median_error"].max()
+        notes.append(
+            f"The models' median error in cross-validation is at most {errors['time']:.1f} % in time and "
+            f"{errors['power']:.1f} % in power, over the workloads."
+            + " --show next names the runs that are most useful to measure next."
+            * ("next" in tables)
+        )
     rows = tables.pop("rows")
     details = {name: sweep.result(pieces) for name, pieces in tables.items()}
     return sweep.result(rows, notes, analysis="tune", details=details)
@@ -86,7 +99,8 @@ def _predicted(asked: Mapping[str, Any], prices: Prices | None, confidence: floa
         text = f"Extrapolated beyond what was measured: {outside:,} of {len(rows):,} rows, which may be far off."
         notes.append(workload.about(text))
     rows = with_costs(rows, workload, prices)
-    return Outcome({"rows": rows, "models": surrogate.scores(), "validation": surrogate.validation()}, notes)
+    tables = {"rows": rows, "models": surrogate.scores(), "validation": surrogate.validation()}
+    return Outcome(tables, notes, [surrogate.summary()])
 
 
 def with_costs(rows: pd.DataFrame, workload: Workload, prices: Prices | None) -> pd.DataFrame:

@@ -45,7 +45,7 @@ def suggest(sweep: Sweep, wishes: Wishes, at: Assignments, baseline: Assignments
     if wishes.goal not in GOALS:
         raise HpcperfError(f"--minimize {wishes.goal}: use one of {listing(GOALS)}.")
     if table not in TABLES:
-        raise HpcperfError(f"--table {table}: use one of {listing(TABLES)}.")
+        raise HpcperfError(f"--show {table}: use one of {listing(TABLES)}.")
     if wishes.goal == "cost" and not wishes.prices:
         raise HpcperfError("--minimize cost needs --prices or --energy-price.")
     if not 100 <= wishes.evaluations <= MOST_EVALUATIONS or wishes.seed < 0 or wishes.next_runs < 0:
@@ -98,14 +98,16 @@ class _Chooser:
         self._names = [knob.name for knob in workload.knobs]
         self._objectives = ["time", "energy", *(["cost"] if wishes.prices else [])]
         self._notes: list[str] = []
+        self._routine: list[str] = []
         self._surrogate: Surrogate | None = None
         try:
             self._surrogate = None if wishes.measured_only else Surrogate(workload)
         except TooFewPoints as lack:
             self._notes.append(f"{lack} The choice is among those.")
 
-    def _note(self, text: str) -> None:
+    def _note(self, text: str, is_routine: bool = False) -> None:
         self._notes.append(self._workload.about(text))
+        self._routine += self._notes[-1:] * is_routine
 
     def _described(self, configurations: pd.DataFrame) -> pd.DataFrame:
         if self._surrogate:
@@ -135,7 +137,7 @@ class _Chooser:
             return self._described(measured.reset_index(drop=True))
         if self._space.size <= MOST_ENUMERATED:
             modelled = self._space.everything()
-            self._note(f"All {len(modelled):,} configurations in question were compared.")
+            self._note(f"All {len(modelled):,} configurations in question were compared.", is_routine=True)
         else:
             modelled = self._searched()
         both = pd.concat([measured[self._names].astype(object), modelled[self._names]], ignore_index=True)
@@ -179,7 +181,8 @@ class _Chooser:
         if self._surrogate:
             tables |= {"models": self._surrogate.scores(), "validation": self._surrogate.validation()}
             self._notes += self._surrogate.notes()
-        return Outcome(tables, self._notes)
+            self._routine.append(self._surrogate.summary())
+        return Outcome(tables, self._notes, self._routine)
 
     def _note_prediction(self, measured: pd.DataFrame) -> None:
         other = "No measured configuration in question meets the limits."
@@ -238,5 +241,8 @@ class _Chooser:
         chosen = chosen[(chosen["gain"] > 1e-3) | (np.arange(len(chosen)) == 0)]
         what = f"expected gain in {wishes.goal}" if best else "chance of meeting the limits"
         runs = "; ".join(f"{self._workload.describe(row)} ({row['gain']:.2f} %)" for _, row in chosen.iterrows())
-        self._note(f"Most useful to measure next, with the {what}: {runs}.")
+        if chosen["gain"].max() < 0.005:
+            self._note(f"No run that is left to measure has any {what}.", is_routine=True)
+        else:
+            self._note(f"Most useful to measure next, with the {what}: {runs}.", is_routine=True)
         return {"next": chosen}

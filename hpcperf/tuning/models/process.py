@@ -1,5 +1,6 @@
 """A Gaussian process over what a formula leaves unexplained."""
 
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ _PRIOR = 2.0
 #: No measurement of time or power repeats better than this.
 _LEAST_SCALE = 1e-4
 _BATCH = 4096
+#: Workloads are fitted on threads, and the filters of warnings are the whole process's.
+_FILTERS = threading.Lock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +44,7 @@ class Process(Model):
         shape = Matern(np.full(inputs.shape[1], 0.7), (0.03, 30), nu=1.5)
         kernel = ConstantKernel(2.0, (1e-2, 1e3)) * shape + WhiteKernel(0.03, (1e-5, 10))
         rows = np.sort(np.random.default_rng(0).permutation(len(values))[:_TUNING_ROWS])
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # of a bound that is reached
+        with _FILTERS, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # a bound is reached
             found = GaussianProcessRegressor(kernel, optimizer=_most_probable).fit(
                 inputs[rows], residuals[rows] / scale
             )

@@ -187,12 +187,15 @@ class Surrogate:
         predicted = {f"{name}_predicted": rows[name] / np.exp(self._chosen[name].errors[single]) for name in AMOUNTS}
         return rows.assign(**predicted).sort_index()
 
-    def notes(self) -> list[str]:
+    def summary(self) -> str:
         time, power, energy = (f"{self._median_error(self._chosen[amount]):.1f} %" for amount in AMOUNTS)
-        notes = [
+        return self.workload.about(
             f"Models: for time, {self._chosen['time'].model.name}; for power, {self._chosen['power'].model.name}. "
             f"Their median error in cross-validation is {time} in time, {power} in power and {energy} in energy."
-        ]
+        )
+
+    def notes(self) -> list[str]:
+        notes = []
         if len(self._fitted) < len(self.workload.measured):
             notes.append(f"The models were fitted to {MOST_CONFIGURATIONS:,} of the configurations, drawn at random.")
         if len(self._fitted) < 6:
@@ -202,7 +205,7 @@ class Surrogate:
             for knob in self.axes.numeric
             if len(knob.levels) == 2
         ]
-        return [self.workload.about(note) for note in notes]
+        return [self.summary(), *map(self.workload.about, notes)]
 
 
 def _is_inner(points: Points) -> Array:

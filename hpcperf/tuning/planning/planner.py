@@ -186,6 +186,8 @@ class Planner:
             f"Predicted, not measured: against run {self._program.run} at {traced:g} GHz, the plan {told(plan)}, "
             f"within a limit of {100 * limit:g} %. The intervals are of 90 %, for one run.",
             f"Predicted: the best single frequency, {single['frequency'] / 1e9:g} GHz, {told(single)}.",
+            f"To allow for errors, both keep within {100 * _USABLE * limit:g} % with every phase at the slow end of "
+            "its interval. `tune suggest` judges whole runs, and may find a lower single frequency.",
             f"Predicted: a governor that follows utilisation {told(governor)}. It takes MPI's polling for work.",
             f"Each rank switches {plan['switches']:,} times, at {1e6 * self._switch_time:g} µs a switch.",
         ]

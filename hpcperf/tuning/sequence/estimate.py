@@ -100,7 +100,7 @@ def estimate(signals: Signals, model: str, seed: int) -> Estimated:
     if count < needed:
         raise HpcperfError(
             f"Too few points: {count} bins have both a meter's reading and every counter ({listing(signals.names)}), "
-            f"and at least {needed} are needed. Try a shorter --step or fewer --counters."
+            f"and at least {needed} are needed. Try a shorter --step or fewer counters with --metric."
         )
     held_out = _held_out(signals, targets, models, seed, notes)
     scores = pd.DataFrame(_score(name, watts, targets) for name, watts in held_out.items()).set_index("model")
