@@ -282,6 +282,13 @@ def test_geopm_signals_of_packages_in_lower_case(ingest, write, line_end):
     assert answers(store, "SELECT sum(energy) GROUP BY node, socket") == [("n01", 0, 200), ("n01", 1, 40)]
 
 
+@pytest.mark.parametrize("before", [-1, 0])
+def test_the_time_before_geopms_first_epoch_is_in_no_iteration(ingest, write, before):
+    lines = (f"{t}|{epoch}|0x0a\n" for t, epoch in enumerate(["nan", before, before + 1, before + 1]))
+    store = ingest(write("app.trace-n01", GEOPM_HEADER + "TIME|EPOCH_COUNT|REGION_HASH\n" + "".join(lines)))
+    assert answers(store, "SELECT sum(duration) GROUP BY iteration") == [(before + 1, 1), ("(none)", 2)]
+
+
 def test_tau_with_statistics_and_no_rank(ingest, write):
     text = tau_profile(FLAT).replace(" 0 GROUP", " 1.5E+09 0 GROUP")
     store = ingest(write("profile.-1.0.0", text), write("profile.-1.0.1", text))

@@ -5,9 +5,10 @@ from collections import defaultdict
 import numpy as np
 
 from hpcperf.model.shapes import MISSING, Array, Columns, is_missing, take
+from hpcperf.readers.launches import Launches
 from hpcperf.readers.part import Part
 from hpcperf.readers.sorter import Sorter
-from hpcperf.readers.timelines import Frames, Launches, Timeline
+from hpcperf.readers.timelines import Frames, Timeline
 
 
 class Spans:

@@ -12,6 +12,7 @@ from hpcperf.model.contexts import ROOT, Frame
 from hpcperf.model.notes import Level
 from hpcperf.model.shapes import MISSING, Array, take
 from hpcperf.model.times import Clock
+from hpcperf.readers.launches import Launches
 from hpcperf.readers.otf2.archive import Archive
 from hpcperf.readers.otf2.definitions import Record
 from hpcperf.readers.otf2.events import open_events
@@ -19,7 +20,7 @@ from hpcperf.readers.otf2.messages import LocationMessages
 from hpcperf.readers.otf2.metrics import LocationMetrics
 from hpcperf.readers.part import Part
 from hpcperf.readers.source import Source
-from hpcperf.readers.timelines import Frames, Launches, Timeline
+from hpcperf.readers.timelines import Frames, Timeline
 
 #: Score-P writes the first on a launch and on its kernel, and numbers the calls of a dynamic region with "instance".
 _LINK_PARAMETERS, _ITERATION_PARAMETERS = {"callsite id"}, {"instance", "iteration"}

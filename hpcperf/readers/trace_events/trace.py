@@ -14,8 +14,9 @@ from hpcperf.model.shapes import MISSING, Array, Columns, Location, is_missing, 
 from hpcperf.model.times import EARLIEST_UNIX_TIME, Clock
 from hpcperf.readers.exported import describe_counters
 from hpcperf.readers.exported_rows import add_rows
+from hpcperf.readers.launches import Launches
 from hpcperf.readers.part import Part
-from hpcperf.readers.timelines import Frames, Launches, Timeline, make_events, paired_spans
+from hpcperf.readers.timelines import Frames, Timeline, make_events, paired_spans
 from hpcperf.readers.trace_events.collect import MEASURED, Collector
 from hpcperf.readers.trace_events.stream import EventStream
 from hpcperf.readers.trace_events.threads import Header, described_in

@@ -27,11 +27,6 @@ _SIGNALS = {
 _DOMAINS = {"package": "socket", "gpu": "device", "board_accelerator": "device", "memory": "socket"}
 
 
-def _epochs(counted: Array) -> Array:
-    """The count is -1 or 0 before the first epoch, by version."""
-    return np.where(np.abs(counted) < 2**53, counted, -1).astype(np.int64)
-
-
 class Signals:
     def __init__(self, part: Part, regions: Regions, host: str, faults: Faults) -> None:
         self._part, self._regions, self._host, self._faults = part, regions, host, faults
@@ -65,9 +60,11 @@ class Signals:
         ]
         iteration = np.full(len(time), MISSING)
         if "EPOCH_COUNT" in columns:
-            epochs = _epochs(self._faults.floats(columns["EPOCH_COUNT"], numbers))
-            if self._before_epochs == MISSING:
-                self._before_epochs = min(int(epochs[0]), 0)
+            counted = self._faults.floats(columns["EPOCH_COUNT"], numbers)
+            epochs = np.where(np.abs(counted) < 2**53, counted, MISSING).astype(np.int64)
+            # The count is -1 or 0 before the first epoch, by version.
+            if self._before_epochs == MISSING and len(known := epochs[epochs != MISSING]):
+                self._before_epochs = min(int(known[0]), 0)
             iteration = np.where(epochs > self._before_epochs, epochs, MISSING)
         states = np.array([context, iteration])
         changes = np.any(states != np.column_stack([self._last_state, states[:, :-1]]), axis=0)
