@@ -219,6 +219,17 @@ def test_the_longest_wait_is_not_that_of_the_longest_job(ingest, write):
     assert answers(store, "what is the longest job") == [("1", 9 * 3600 - 60)]
 
 
+def test_a_copy_is_no_kernel(ingest, write):
+    def on_stream(category):
+        return {"cat": category, "pid": 0, "tid": 7, "args": {"device": 0, "stream": 7}}
+
+    spans = [("main", 0, 20), ("Memcpy HtoD", 1, 9, on_stream("gpu_memcpy")), ("saxpy", 11, 2, on_stream("kernel"))]
+    store = ingest(write("t.json", trace(0, *spans)), run="gpu")
+    assert answers(store, "which kernel took the most time") == [("saxpy", 2)]
+    hpcperf.ingest(store, write("cpu.csv", "start (s),end (s),rank,region\n0,30,0,main\n"), run="cpu")
+    assert answers(store, "top 3 kernels by time in run gpu") == [("saxpy", 2)]
+
+
 def test_a_ranking_says_what_it_leaves_out(store):
     assert "leaves out" in notes(store, "which phase used the least energy")
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-#: TAU adds the place in the source, and says which timers it turned off.
-_PLACE = re.compile(r"\s*\[(\{.*\}|THROTTLED)\]")
+#: TAU adds the place in the source, and says which timers it turned off. HPCToolkit adds the library.
+_PLACE = re.compile(r"\s*\[(\{.*\}|THROTTLED|[^\[\] ]+\.so[.\d]*)\]")
 #: A result's type, the name, its parameters, and qualifiers or the language.
 _SIGNATURE = re.compile(r"(?:[^()]*[ *&])?([\w:~]+) ?\(.*\)(?: const| C)?")
 

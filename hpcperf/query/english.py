@@ -54,10 +54,9 @@ def compile_english(catalog: Catalog, question: str) -> tuple[Query, list[str]]:
                     subject = f" in {slots['subject']}" if "subject" in slots else ""
                     subject += f" for receiver {slots['receiver']}" if "receiver" in slots else ""
                     subject += f" per {slots['each']}" if "each" in slots else ""
-                    subject += " on the gpu" * (
-                        slots.get("key", "").lower().startswith("kernel") and qualifiers.has_streams
-                    )
                     if draft := qualifiers.read(subject + text[cut:]):
+                        if slots.get("key", "").lower().startswith("kernel"):
+                            draft = qualifiers.kernels().joined(draft)
                         return _query(measures, slots, key, draft), list(draft.notes)
                 except NotUnderstood as refusal:
                     qualifiers.problems += [refusal.problem] * bool(refusal.problem)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from hpcperf.model.decorations import regions_meant
 from hpcperf.model.errors import HpcperfError, nearest
-from hpcperf.model.shapes import IDLE
+from hpcperf.model.shapes import IDLE, NONE
 from hpcperf.model.times import parse_duration
 from hpcperf.model.units import BASE_UNITS, find_unit
 from hpcperf.query.binding import Binder
@@ -60,7 +60,7 @@ class Qualifiers:
         self.catalog = catalog
         #: What was wrong with the readings that nearly worked.
         self.problems: list[str] = []
-        self.has_streams = any(place.kind == "stream" for run in catalog.runs.values() for place in run.locations)
+        self._has_streams = any(place.kind == "stream" for run in catalog.runs.values() for place in run.locations)
         self._keys = all_keys(catalog)
         self._values: dict[str, set[str] | None] = {}
         self._readings: dict[str, Draft | None] = {}
@@ -154,7 +154,7 @@ class Qualifiers:
             return Draft((Test("=", Name("run"), (Literal(next(iter(self.catalog.runs))),)),))
         if words.lower() in ("workload", "job"):
             return self._the_workload(prefers_runs=words.lower() == "workload" or not self.catalog.jobs.parts)
-        if words.lower() in ("gpu", "gpus") and self.has_streams:
+        if words.lower() in ("gpu", "gpus") and self._has_streams:
             return self._equals("location_kind", ["stream"])
         if match := re.fullmatch(r"an? (iteration|phase|rank|node|job)", words, re.IGNORECASE):
             return self._grouping(match[1])
@@ -196,6 +196,16 @@ class Qualifiers:
         raise NotUnderstood(
             f"There is no phase, region, run or node {words!r}. {nearest(words, everything)}" * (" " not in words)
         )
+
+    def kernels(self) -> Draft:
+        """What ran on a device's streams. Where the trace tells copies from kernels, those are left out."""
+        if not self._has_streams:
+            return Draft()
+        draft = self._equals("location_kind", ["stream"])
+        if "kernel" not in (self._values_of("category") or ()):
+            return draft
+        categories = ["kernel"] + [NONE] * any("category" not in run.attributes for run in self.catalog.runs.values())
+        return draft.joined(self._equals("category", [*categories]))
 
     def _idle(self) -> Draft:
         return Draft((Test("=", Name("job" if self.catalog.jobs.parts else "run"), (Literal(IDLE),)),))
