@@ -168,6 +168,7 @@ def test_hpctoolkit(case):
     wanted = expected["inclusive_s_by_function"] | expected["inclusive_s_by_entry_point"]
     assert {name: found[name] for name in wanted} == close(wanted)
     assert list(ask("SELECT sum(duration) GROUP BY rank").values()) == close(list(expected["total_s_by_rank"].values()))
+    assert ask("SELECT inclusive(duration) WHERE region = 'PMPI_Send'") == found["PMPI_Send [libmpi.so.12.1.1]"]
     trace = expected["trace"]
     assert ask("SELECT count(*), sum(elapsed)") == [
         trace["n_samples"],
@@ -184,6 +185,8 @@ def test_nsight_database(case):
                 assert (category, name) not in found
             else:
                 assert found[category, name] == close([figures["count"], figures["total_s"]])
+    name, figures = max(expected["kernels"].items(), key=lambda kernel: kernel[1]["total_s"])
+    assert ask("which kernel took the most time") == {name: close(figures["total_s"])}
     copied = expected["memcpy_bytes_by_copyKind"]
     assert ask("SELECT sum(bytes) GROUP BY region") == {"Memcpy HtoD": copied["1"], "Memcpy DtoH": copied["2"]}
     assert ask("SELECT sum(samples) GROUP BY rank, node") == {(0, "nid001608"): expected["rows"]["COMPOSITE_EVENTS"]}

@@ -66,8 +66,9 @@ def _check(source: Source, path: Path) -> None:
 def segment_type(ffi: Any) -> np.dtype[Any]:
     """As the library lays a traced call out. Versions after 3.5 add the thread's id to it."""
     offsets = [ffi.offsetof("segment_info", name) for name in _SEGMENT_FIELDS]
-    fields = {"names": list(_SEGMENT_FIELDS), "formats": list(_SEGMENT_FIELDS.values()), "offsets": offsets}
-    return np.dtype(fields | {"itemsize": ffi.sizeof("segment_info")})  # type: ignore[call-overload,no-any-return]
+    fields: Any = {"names": list(_SEGMENT_FIELDS), "formats": list(_SEGMENT_FIELDS.values()), "offsets": offsets}
+    segment: np.dtype[Any] = np.dtype(fields | {"itemsize": ffi.sizeof("segment_info")})
+    return segment
 
 
 class Log:
