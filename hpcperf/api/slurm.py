@@ -34,8 +34,8 @@ _ROLES = ("client", "scheduler", "worker")
 
 
 def slurm_client(options: dict[str, Any]) -> AbstractContextManager[Client]:
-    for module in ("dask_jobqueue", "cryptography"):
-        require(module, "slurm")
+    _jobqueue()
+    require("cryptography", "slurm")
     # Work fails if every job has run out of time, where Dask would wait for ever.
     dask.config.update_defaults({"distributed": {"scheduler": {"no-workers-timeout": "2 minutes"}}})
     return _on_tasks(dict(options)) if _tasks_of_srun() > 1 else _as_jobs(dict(options))
@@ -53,6 +53,7 @@ def _tasks_of_srun() -> int:
 def _jobqueue() -> Any:
     """Its import makes Ctrl-C exit with status 0, as though the work had been done. That is undone."""
     handler = signal.getsignal(signal.SIGINT)
+    require("dask_jobqueue", "slurm")
     module = import_module("dask_jobqueue.slurm")
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGINT, handler)
