@@ -28,7 +28,7 @@ MEMORY_SAMPLES = re.compile(
     rb"[^\n]{0,600}\b(data_?source|data_src|xidx|hit_type)\b"
 )
 
-_SAMPLE = rb"[^\n#][^\n]{0,63}? +-?\d+(/-?\d+)? +(\[-?\d+\] +)?([A-Za-z]+ +)?([\d-]{10} [\d:.]+ +)?\d+\.\d{3,9}: "
+_SAMPLE = rb"[^\n#][^\n]{0,63}? {1,32}+-?\d+(/-?\d+)? +(\[-?\d+\] +)?([A-Za-z]+ +)?([\d-]{10} [\d:.]+ +)?\d+\.\d{3,9}: "
 _SAMPLE = rb"(?:%s| *\d+\.\d{6,9}: (?=[ \d]{10} ))" % _SAMPLE
 _FRAME = rb"(?:\t *| {4,})(?=[a-f]*\d)[0-9a-f]+ [^\n]* \([^\n]+\)\r?\n"
 #: A line that ends with an event, and a frame that has perhaps lost its indent; or a line with a stamp and an event.
@@ -59,7 +59,7 @@ _OLD_STAT_CSV = rb" {1,5}\d+\.\d{9}(?P<t>[,;\t|])(CPU\d+(?P=t))?%s(?P=t)(\w*(?P=
 _STAT_TABLE = rb"# +time [^\n]*counts +(unit +)?events"
 _STAT_JSON = rb'\{[^\n]*"counter-value" ?:'
 PERF_STAT = re.compile(
-    rb"^(?:%s|%s|%s|%s)|\A(#[^\n]*)?\s*Performance counter stats for "
+    rb"^(?:%s|%s|%s|%s)|\A(#[^\n]*+)?\s*+Performance counter stats for "
     % (_STAT_CSV % _COUNT, _OLD_STAT_CSV % _COUNT, _STAT_TABLE, _STAT_JSON),
     re.MULTILINE,
 )
