@@ -6,12 +6,12 @@ import socket
 import threading
 import urllib.error
 import urllib.request
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from urllib.parse import parse_qs, urlsplit
 
 import pandas as pd
 import pytest
-from browsing import Visit, chromium, served, started
+from browsing import PATIENCE, Visit, chromium, served, started
 from samples import T0, series, trace
 
 import hpcperf
@@ -142,8 +142,8 @@ def test_a_question_is_completed_answered_and_downloaded(visit, demo):
 def test_an_analysis_runs_from_its_menu(visit, demo):
     visit.page.goto(f"{demo}&view=Analyses&analyses.analysis=cooling")
     visit.page.get_by_text("Download CSV").wait_for()
-    visit.page.locator(".menu-analysis select").select_option(label="Whether the clocks agree")
-    visit.page.locator(".slick-header-column", has_text="accepted").wait_for()
+    visit.page.locator(".menu-analysis select").select_option(label="How two runs differ")
+    visit.page.locator(".slick-header-column", has_text="duration_change").first.wait_for()
     assert visit.fits()
 
 
@@ -216,13 +216,23 @@ def stripping_proxy(port, prefix):
             is_outside = data.startswith(b"GET ") and not data.startswith(f"GET {prefix}/".encode())
             return b"no such path\r\n\r\n" if is_outside else data.replace(f"GET {prefix}/".encode(), b"GET /", 1)
 
-        await asyncio.gather(pipe(reader, requests, strip), pipe(answers, writer, bytes), return_exceptions=True)
+        with closing(writer), closing(requests), suppress(asyncio.CancelledError):
+            await asyncio.gather(pipe(reader, requests, strip), pipe(answers, writer, bytes), return_exceptions=True)
 
-    loop, listener = asyncio.new_event_loop(), socket.create_server(("127.0.0.1", 0))
-    asyncio.run_coroutine_threadsafe(asyncio.start_server(connect, sock=listener), loop)
-    threading.Thread(target=loop.run_forever, daemon=True).start()
-    yield listener.getsockname()[1]
-    loop.call_soon_threadsafe(loop.stop)
+    async def serve():
+        async with await asyncio.start_server(connect, sock=listener):
+            await asyncio.to_thread(done.wait)
+            for task in asyncio.all_tasks() - {asyncio.current_task()}:
+                task.cancel()
+
+    listener, done = socket.create_server(("127.0.0.1", 0)), threading.Event()
+    thread = threading.Thread(target=asyncio.run, args=[serve()], daemon=True)
+    thread.start()
+    try:
+        yield listener.getsockname()[1]
+    finally:
+        done.set()
+        thread.join(PATIENCE)
 
 
 def test_names_stay_text_behind_a_prefix_and_a_proxy(tmp_path, visit, odd_store):

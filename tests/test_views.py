@@ -189,7 +189,7 @@ def test_a_view_gives_the_python_that_makes_it_again(demo_store, view):
     settings = {
         Timeline: {"color": "region", "lanes": ["power"]}, ContextTree: {"measure": "energy"},
         Machine: {"statistic": "min"}, Samples: {"source": "states", "y": "call"},
-        Analyses: {"analysis": "clocks"}, QuestionBox: {"question": "hottest node"},
+        Analyses: {"analysis": "comparison"}, QuestionBox: {"question": "hottest node"},
     }[view]  # fmt: skip
     first = view(
         demo_store,
@@ -333,7 +333,7 @@ def test_no_choice_is_ignored_in_silence(demo_store):
     assert Machine(demo_store, ranks=[0], nodes="cn[01-02]")._heat.rows.labels == ["cn01"]
     held = demo_store.ask("SELECT count(*) AS jobs FROM jobs WHERE node = 'cn01'").rows()[0]["jobs"]
     assert Samples(demo_store, source="jobs", x="cpus", y="elapsed", nodes="cn01")._plotted.cloud.size == held
-    whole, part = (Analyses(demo_store, time=time).result.to_pandas()["n"].max() for time in (None, (1, 60)))
+    whole, part = (Analyses(demo_store, time=time).result.to_pandas()["n"].max() for time in ((1, 41), (1, 21)))
     assert part < whole / 1.9
     assert "cpu_temp" in Analyses(demo_store, target="cpu_tmp").problem
 
