@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hpcperf.kernels.compiler import compiled
+from hpcperf.kernels.compiler import compiled, read_only
 from hpcperf.model.shapes import Array
 
 _SMALL_TABLE = 4096
@@ -37,7 +37,7 @@ def refine(groups: Array, keys: Array) -> tuple[Array, Array]:
     """Split groups by one more key. Gives each row's new group, and each new group's first row."""
     refined = np.empty(len(keys), np.int32)
     members = np.empty((0, 3), np.int64)
-    row = count = 0
+    row = count = len(members)  # for a literal 0, `_assign` would be compiled once more
     while row < len(keys):
         grown = np.empty((max(512, 4 * count), 3), np.int64)
         grown[:count] = members[:count]
@@ -117,7 +117,8 @@ def group_rows(keys: list[Array], rows: int) -> tuple[Array, Array]:
     for key in keys if rows else ():
         if key.dtype.kind == "f":
             key = np.where(np.isnan(key), np.nan, key + 0.0).view(np.int64)  # one bit pattern for NaN and for 0
-        key = np.ascontiguousarray(key, np.int32 if key.itemsize <= 4 else np.int64)
+        # Decoded chunks are read-only, and the kernels would be compiled for both kinds.
+        key = read_only(np.ascontiguousarray(key, np.int32 if key.itemsize <= 4 else np.int64))
         tabled = _refine_by_table(groups, len(first), key)
         groups, first = tabled if len(tabled[1]) else refine(groups, key)
     return groups, first

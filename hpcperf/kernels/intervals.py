@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hpcperf.kernels.compiler import compiled
+from hpcperf.kernels.compiler import compiled, read_only
 from hpcperf.model.shapes import Array
 
 _AHEAD = 4
@@ -26,7 +26,6 @@ def values_in_force(times: Array, starts: Array, values: Array, out: Array) -> N
         out[sample] = values[np.uint64(row)]
 
 
-@compiled
 def integrate(starts: Array, ends: Array, edges: Array, left: Array, right: Array, weights: Array) -> Array:
     """Integrate a weighted, piecewise linear signal over each interval.
 
@@ -34,6 +33,11 @@ def integrate(starts: Array, ends: Array, edges: Array, left: Array, right: Arra
     are the integral over seconds, the seconds covered and the change of value. Pieces are summed directly: a
     difference of running totals would lose the digits of a short interval.
     """
+    return _integrate(*map(read_only, (starts, ends, edges, left, right, weights)))
+
+
+@compiled
+def _integrate(starts: Array, ends: Array, edges: Array, left: Array, right: Array, weights: Array) -> Array:
     out = np.zeros((3, len(starts)))
     piece = 0
     for row in range(len(starts) if len(left) else 0):
