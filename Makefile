@@ -4,6 +4,8 @@ PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # The tests start hundreds of processes, and each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
+# Idle BLAS threads spin, against the tests on the other cores.
+test tutorials test-oldest: export OPENBLAS_NUM_THREADS = 1
 
 .PHONY: demo test tutorials lint docs check-wheel test-oldest benchmark
 
@@ -14,7 +16,7 @@ test: .venv/.has-test
 	$(BIN)/python $(PYTEST) -m "not tutorials"
 
 tutorials: .venv/.has-test
-	$(BIN)/python -m pytest -m tutorials tests/test_tutorials.py
+	$(BIN)/python -m pytest -m tutorials
 
 lint: .venv/.has-lint
 	$(BIN)/ruff check .

@@ -1,9 +1,12 @@
 name: hpcperf
 channels:
   - conda-forge
+  - nodefaults
 dependencies:
-  - python>=3.11
+  - python>=3.11,<3.14
+  - bokeh>=3.8
   - click
+  - cloudpickle
   - dask
   - datashader
   - distributed
@@ -18,14 +21,18 @@ dependencies:
   - openpyxl
   - pandas
   - panel>=1.9
+  - param
   - pyarrow
   - python-dateutil
+  - python-tzdata
   - regex
   - rich
   - scikit-learn
   - scipy
+  - tornado
   - xarray
   - zarr>=3.1
+  - zict
   - pip
   - pip:
       - --editable .
