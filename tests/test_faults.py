@@ -338,10 +338,11 @@ def test_a_full_disk(old, write, tmp_path, with_mounts):
         diff -r "$2" s
         mount -o remount,size=50m "$1"
         hpcperf ingest s "$3" >/dev/null
-        hpcperf ask s "SELECT count(power)" --csv
+        cp -r s "$4"
     """
-    done = with_mounts(script, tmp_path / "disk", old, log)
-    assert done.stdout == "status 2\ncount(power)\n100000\n"
+    done = with_mounts(script, tmp_path / "disk", old, log, tmp_path / "mended")
+    assert done.stdout == "status 2\n"
+    assert answers(hpcperf.open(tmp_path / "mended"), "SELECT count(power)") == [(100_000,)]
     assert "No space left on device. Free some space" in done.stderr
 
 
