@@ -10,7 +10,7 @@ from hpcperf.api.arguments import Length, nanoseconds
 from hpcperf.api.handle import Store, StorePath, handle_of
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.result import Result
-from hpcperf.query.cube import ensure_cubes
+from hpcperf.query.cube_building import ensure_cubes
 from hpcperf.store.corrections import store_alignments
 from hpcperf.store.manifest import Alignment
 

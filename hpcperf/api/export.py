@@ -8,7 +8,7 @@ import pandas as pd
 
 from hpcperf.api.arguments import FilePath, Names, texts
 from hpcperf.api.handle import Store, StorePath, handle_of
-from hpcperf.exporting import files
+from hpcperf.exporting import files, formats
 from hpcperf.model.errors import HpcperfError, listing, nearest
 from hpcperf.model.notes import merge_notes
 from hpcperf.model.result import Result
@@ -23,7 +23,7 @@ from hpcperf.store.runs import Run
 _RUN_SHAPES: tuple[Shape, ...] = ("states", "profiles", "samples", "messages")
 _WEIGHTS = {"time": "duration", "seconds": "duration", "joules": "energy"}
 #: The options that each kind of format takes, besides `run`.
-_OPTIONS = dict.fromkeys(files.TABLES, ("selection", "where", "attribution", "meter")) | {
+_OPTIONS = dict.fromkeys(formats.TABLES, ("selection", "where", "attribution", "meter")) | {
     "trace-event": ("metric",),
     "otf2": ("metric",),
     "folded": ("where", "weight", "attribution", "meter"),
@@ -75,7 +75,7 @@ def export(
     """
     handle = handle_of(store)
     path = Path(output).expanduser() if output else None
-    form, metrics = files.format_for(path, format), texts(metric)
+    form, metrics = formats.format_for(path, format), texts(metric)
     given = {"selection": selection, "where": where, "weight": weight, "metric": metrics}
     for name, value in (given | {"attribution": attribution != "auto", "meter": meter}).items():
         if value and name not in _OPTIONS[form]:
@@ -94,7 +94,7 @@ def export(
     if path.is_file():
         job.notes.append(f"{path} existed, and was replaced.")
     with files.staged(path) as draft:
-        if form in files.TABLES:
+        if form in formats.TABLES:
             records = job.table(draft, form, selection)
         else:
             records = job.folded(draft, weight) if form == "folded" else job.trace(draft, form, metrics)

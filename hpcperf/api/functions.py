@@ -80,7 +80,7 @@ def ingest(
     from hpcperf.api.overview import describe_import
     from hpcperf.importer.ingest import import_sources
     from hpcperf.model.site import read_site
-    from hpcperf.query.cube import refresh_cubes
+    from hpcperf.query.cube_building import refresh_cubes
     from hpcperf.readers.options import Options
 
     if not spread(paths) and not site:
