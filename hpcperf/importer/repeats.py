@@ -10,7 +10,7 @@ import pandas as pd
 
 from hpcperf.importer.inputs import Input
 from hpcperf.model.errors import HpcperfError, listing
-from hpcperf.readers.tools import WHOLE_PROFILES
+from hpcperf.readers.formats import is_whole_profile
 from hpcperf.store.catalog import Catalog
 from hpcperf.store.manifest import Manifest, SourceInfo
 from hpcperf.store.runs import Run
@@ -130,7 +130,7 @@ def _refuse_second_profiles(run: Run) -> None:
     owners: dict[int, SourceInfo] = {}
     for part in run.parts:
         table = part.tables.get("profiles")
-        if table and part.source.format in WHOLE_PROFILES and "duration" in table.columns:
+        if table and is_whole_profile(part.source.format) and "duration" in table.columns:
             for location in np.unique(run.location_ids[part][table.track]).tolist():
                 if (earlier := owners.setdefault(location, part.source)) != part.source:
                     raise HpcperfError(
@@ -158,11 +158,9 @@ def refuse_mixed_sensors(catalog: Catalog, segment: Segment) -> None:
                 )
                 if is_other_file and _disagree(reader, earlier, later, in_one_import):
                     raise HpcperfError(
-                        f"{overlapped[0].name} and {later.part.source.name} both hold {series} for the same "
-                        "time, "
+                        f"{overlapped[0].name} and {later.part.source.name} both hold {series} for the same time, "
                         "with other readings. If they are of two nodes, import each with its --node NAME. If they are "
-                        "two "
-                        f"sensors, import one with --column '{series.metric.name}=OTHER_NAME'."
+                        f"two sensors, import one with --column '{series.metric.name}=OTHER_NAME'."
                     )
 
 

@@ -64,6 +64,10 @@ def are_of_one_tool(first: Format, second: Format) -> bool:
     return any({first.name, second.name} <= set(family) for family in _FAMILIES.values())
 
 
+def is_whole_profile(format_name: str) -> bool:
+    return format_name in _BY_NAME and _BY_NAME[format_name].is_whole_profile
+
+
 def recognise(source: Source) -> Format | None:
     if source.path is None:
         return _TABLE

@@ -71,3 +71,5 @@ class Format:
     plan: Callable[[Source, Options], list[ReadTask]]
     #: The files besides `Source.path` that belong to it, as an archive's belong to its anchor.
     members: Callable[[Path], list[Path]] = lambda path: []
+    #: Whether a profile accounts for all of its threads' time, so that two of one thread would count it twice.
+    is_whole_profile: bool = False

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from hpcperf.model.shapes import MISSING, Array
 from hpcperf.readers.part import Part
-from hpcperf.readers.schedulers.lines import Faults, Lines, columns_of, first_at, line_batches
+from hpcperf.readers.schedulers.lines import JobFaults, Lines, columns_of, first_at, line_batches
 from hpcperf.readers.schedulers.records import Records, amount, peak, serial, store
 from hpcperf.readers.schedulers.values import first_known, from_unix, plain_numbers
 from hpcperf.readers.tables.cells import Cells, extract, matches, to_numpy
@@ -56,7 +56,7 @@ class _Tasks:
 
 
 def read(part: Part) -> None:
-    faults = Faults(part, "Check that this is Grid Engine's accounting file, and not the output of qacct.")
+    faults = JobFaults(part, "Check that this is Grid Engine's accounting file, and not the output of qacct.")
     open_jobs: dict[str, _Tasks] = {}
     for lines in line_batches(part.source):
         # accounting(5) ignores lines of one character.
@@ -67,7 +67,7 @@ def read(part: Part) -> None:
     faults.report()
 
 
-def _split(lines: Lines, faults: Faults) -> tuple[dict[str, Cells], Array]:
+def _split(lines: Lines, faults: JobFaults) -> tuple[dict[str, Cells], Array]:
     rows = pc.split_pattern(lines.texts, ":", max_splits=len(_FIELDS))
     whole = to_numpy(pc.list_value_length(rows)) > len(_FIELDS)
     *columns, tails = columns_of(rows.filter(whole), len(_FIELDS) + 1)
@@ -82,7 +82,7 @@ def _split(lines: Lines, faults: Faults) -> tuple[dict[str, Cells], Array]:
     return {name: column.filter(found) for name, column in cells.items()}, lines.numbers[whole][found]
 
 
-def _add(part: Part, faults: Faults, cells: dict[str, Cells], lines: Array, open_jobs: dict[str, _Tasks]) -> None:
+def _add(part: Part, faults: JobFaults, cells: dict[str, Cells], lines: Array, open_jobs: dict[str, _Tasks]) -> None:
     numeric = {*_MOMENTS, *(metric.name for metric in _METRICS)}
     numbers = {name: plain_numbers(column) for name, column in cells.items() if name in numeric}
     kept = np.ones(len(lines), bool)

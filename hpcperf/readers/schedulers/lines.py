@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import Array
+from hpcperf.readers.faults import Faults
 from hpcperf.readers.part import Part
 from hpcperf.readers.source import Source
 from hpcperf.readers.tables.cells import Cells, to_numpy
@@ -74,19 +75,12 @@ def columns_of(rows: Cells, width: int) -> list[Cells]:
     return [pc.list_element(rows, column) for column in range(width)]
 
 
-class Faults:
-    """Counts bad lines and cells. `remedy` is for a file that is mostly bad."""
+class JobFaults(Faults):
+    """`remedy` is for a file that is mostly bad."""
 
     def __init__(self, part: Part, remedy: str) -> None:
-        self._part, self._remedy = part, remedy
-        self.good = 0
-        #: By cause: how many, and the first one's line.
-        self._causes: dict[str, tuple[int, int]] = {}
-
-    def drop(self, lines: Array, cause: str) -> None:
-        if len(lines):
-            count, first = self._causes.get(cause, (0, int(lines[0])))
-            self._causes[cause] = count + len(lines), min(first, int(lines.min()))
+        super().__init__(part)
+        self._remedy = remedy
 
     def keep(self, kept: Array, bad: Array, lines: Array, cause: str) -> Array:
         """`kept` less the `bad` rows. A line is counted for its first fault only."""
@@ -94,15 +88,9 @@ class Faults:
         return np.asarray(kept & ~bad)
 
     def report(self) -> None:
-        bad = sum(count for count, _ in self._causes.values())
-        if bad > self.good:
-            cause, (_, line) = max(self._causes.items(), key=lambda item: (item[1][0], -item[1][1]))
-            counts = f"{bad:,} of {bad + self.good:,} lines cannot be read, this one because {cause}"
-            raise self._part.source.error(f"{counts}. {self._remedy}", f"line {line}")
+        self._refuse_or_note(self._remedy)
         if not self.good:
             raise self._part.source.error("it holds no jobs. Check the period that it covers.", "end of file")
-        for cause, (count, line) in sorted(self._causes.items()):
-            self._part.note("dropped", f"A line was left out because {cause}", count, first_at(self._part, [line]))
 
 
 def first_at(part: Part, lines: Array | list[int]) -> str:

@@ -14,7 +14,7 @@ from hpcperf.model.shapes import MISSING, Array
 from hpcperf.model.times import Clock
 from hpcperf.readers.part import Part
 from hpcperf.readers.schedulers import values
-from hpcperf.readers.schedulers.lines import Faults, Lines, columns_of, first_at, line_batches
+from hpcperf.readers.schedulers.lines import JobFaults, Lines, columns_of, first_at, line_batches
 from hpcperf.readers.schedulers.records import Records, amount, peak, serial, store
 from hpcperf.readers.schedulers.values import first_known, is_one_of, parse
 from hpcperf.readers.sorter import Sorter
@@ -42,7 +42,7 @@ _CHUNK = re.compile(r"(?P<host>[^/\s]+)(?:/(?P<cores>\d+(?:[-,]\d+)*)(?:\*(?P<co
 
 
 def read(part: Part) -> None:
-    faults = Faults(part, "Check that this is a file of server_priv/accounting.")
+    faults = JobFaults(part, "Check that this is a file of server_priv/accounting.")
     #: By job, its start record and that record's line, until the run ends.
     started: dict[str, tuple[str, int]] = {}
     deleted: set[str] = set()
@@ -121,7 +121,7 @@ def _numeric(key: str, cells: Cells) -> tuple[Metric, values.Parsed] | None:
     return (serial(key), parse(cells, values.plain_numbers)) if _SERIALS.fullmatch(key) else None
 
 
-def _add(part: Part, faults: Faults, lines: Lines, cancelled: Array) -> None:
+def _add(part: Part, faults: JobFaults, lines: Lines, cancelled: Array) -> None:
     if not len(lines.numbers):
         return
     _, kinds, ids, attributes = columns_of(pc.split_pattern(lines.texts, ";", max_splits=3), 4)

@@ -12,7 +12,7 @@ from hpcperf.model.metrics import Kind, Metric
 from hpcperf.model.shapes import MISSING, Array, Columns
 from hpcperf.readers.part import Part
 from hpcperf.readers.schedulers import values
-from hpcperf.readers.schedulers.lines import Faults, first_at
+from hpcperf.readers.schedulers.lines import JobFaults, first_at
 from hpcperf.readers.schedulers.records import HostBudget, Records, amount, host_counts, peak, serial, store
 from hpcperf.readers.schedulers.sacct_fields import FIELDS, STATES, Holds, field_named
 from hpcperf.readers.schedulers.sacct_fixed import CUT
@@ -60,7 +60,7 @@ def read(part: Part) -> None:
     reader.finish()
 
 
-def _whole_jobs(table: Table, faults: Faults) -> Iterator[Batch]:
+def _whole_jobs(table: Table, faults: JobFaults) -> Iterator[Batch]:
     """Batches that keep a job's steps with it."""
     held: Batch | None = None
     for batch in table.read(Request()):
@@ -89,7 +89,7 @@ class _Reader:
         table.names = [self._field_for(name) for name in table.names]
         if not {"JobID", "JobIDRaw"} & set(table.names):
             raise table.error("no column is the JobID, so jobs cannot be told from steps. Add it to sacct's --format.")
-        self.faults = Faults(part, "Check that the header, or --header, is the --format list that sacct was given.")
+        self.faults = JobFaults(part, "Check that the header, or --header, is the --format list that sacct was given.")
         self._host_budget = HostBudget(part)
         self._stamps = StampReader(part, table)
         numeric = [column for column, name in enumerate(table.names) if FIELDS.get(name) in _NUMERIC]

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from hpcperf.model.shapes import MISSING, Array
 from hpcperf.model.times import SECOND
 from hpcperf.readers.part import Part
-from hpcperf.readers.schedulers.lines import Faults, Lines, columns_of, first_at, line_batches
+from hpcperf.readers.schedulers.lines import JobFaults, Lines, columns_of, first_at, line_batches
 from hpcperf.readers.schedulers.records import Records, amount, peak, serial, store
 from hpcperf.readers.schedulers.values import after, plain_numbers
 from hpcperf.readers.tables.cells import Cells, matches, to_numpy
@@ -29,7 +29,7 @@ _PARTS = (2, 3, 4)
 
 
 def read(part: Part) -> None:
-    faults = Faults(part, "Check that this is a log in the Standard Workload Format.")
+    faults = JobFaults(part, "Check that this is a log in the Standard Workload Format.")
     header: dict[str, str] = {}
     for lines in line_batches(part.source):
         comments = matches(lines.texts, r"^\s*[;#]")
@@ -54,7 +54,7 @@ def _origin(header: dict[str, str]) -> int:
     return int(stated) * SECOND if re.fullmatch(r"[1-9]\d{7,8}|[1-4]\d{9}", stated) else MISSING
 
 
-def _add(part: Part, faults: Faults, lines: Lines, header: dict[str, str]) -> None:
+def _add(part: Part, faults: JobFaults, lines: Lines, header: dict[str, str]) -> None:
     rows = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(lines.texts))
     whole = to_numpy(pc.list_value_length(rows)) == len(_FIELDS)
     faults.drop(lines.numbers[~whole], f"it does not have {len(_FIELDS)} fields")

@@ -13,7 +13,7 @@ from hpcperf.readers.tables.table import Batch, Table
 _FOOTER_LINES = 2
 
 
-class Faults:
+class TableFaults:
     def __init__(self, part: Part, table: Table) -> None:
         self._part, self._table = part, table
         self._good = self._last_good = 0

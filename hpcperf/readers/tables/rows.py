@@ -9,7 +9,7 @@ from hpcperf.model.shapes import MISSING, Array, Location
 from hpcperf.readers.part import Part
 from hpcperf.readers.tables.cells import Coded, is_placeholder
 from hpcperf.readers.tables.dates import Readings
-from hpcperf.readers.tables.faults import Faults
+from hpcperf.readers.tables.faults import TableFaults
 from hpcperf.readers.tables.groups import Groups
 from hpcperf.readers.tables.numbers import POINT, Numbers
 from hpcperf.readers.tables.roles import Roles
@@ -23,7 +23,7 @@ _RANK = re.compile(r"(?:rank|r|p)?[ _]?(\d{1,9})(?:[.,]0+)?", re.IGNORECASE)
 class Rows:
     """A batch, from which bad rows are dropped as they are found."""
 
-    def __init__(self, batch: Batch, faults: Faults) -> None:
+    def __init__(self, batch: Batch, faults: TableFaults) -> None:
         self.batch, self._faults = batch, faults
 
     def __len__(self) -> int:
@@ -54,7 +54,7 @@ class RowReader:
         ]
         self.numbers = Numbers(table, part.options, [*roles.numbers, *timing])
         self.stamps = Stamps(part, table, self.numbers, self._times)
-        self.faults = Faults(part, table)
+        self.faults = TableFaults(part, table)
         self._places = Groups()
         self._place_locations: list[int] = []
         self._locations: dict[tuple[str, str], int] = {}

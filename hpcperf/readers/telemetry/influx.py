@@ -12,7 +12,7 @@ from hpcperf.readers.tables.groups import Key
 from hpcperf.readers.telemetry.channels import Channels, Reading, TrackIndex, without_port
 from hpcperf.readers.telemetry.clustercockpit import SCOPE_LABELS
 from hpcperf.readers.telemetry.exporters import known_reading, with_device
-from hpcperf.readers.telemetry.lines import Faults, Lines, padded_columns, read_lines
+from hpcperf.readers.telemetry.lines import LineFaults, Lines, padded_columns, read_lines
 from hpcperf.readers.telemetry.stamps import Stamps
 
 #: Escaped characters hide as control characters while a line is split.
@@ -25,7 +25,7 @@ _NODES = ("hostname", "node", "nodename", "host", "instance")
 
 
 def read(part: Part) -> None:
-    channels, stamps, faults = Channels(part, "influx"), Stamps(part), Faults(part)
+    channels, stamps, faults = Channels(part, "influx"), Stamps(part), LineFaults(part)
     index = TrackIndex(partial(_track, channels))
     for block in read_lines(part.source, faults):
         lines = block.where(~matches(block.texts, "^(#|CREATE DATABASE )"))

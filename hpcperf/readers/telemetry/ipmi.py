@@ -16,7 +16,7 @@ from hpcperf.readers.part import Part
 from hpcperf.readers.tables.cells import Coded, distinct
 from hpcperf.readers.tables.groups import Key
 from hpcperf.readers.telemetry.channels import SKIPPED, Channels, Reading, TrackIndex
-from hpcperf.readers.telemetry.lines import Faults, Lines, read_lines
+from hpcperf.readers.telemetry.lines import LineFaults, Lines, read_lines
 from hpcperf.readers.telemetry.stamps import Stamps
 
 _DCMI_POWER = "DCMI Power"
@@ -121,7 +121,7 @@ def read(part: Part) -> None:
 
 class _Log:
     def __init__(self, part: Part) -> None:
-        self._part, self.faults, self._stamps = part, Faults(part), Stamps(part)
+        self._part, self.faults, self._stamps = part, LineFaults(part), Stamps(part)
         self._channels = Channels(part, "ipmi", ["occurrence"])
         self._index = TrackIndex(self._track)
         #: By name and occurrence. A line with no reading shows no unit.

@@ -17,7 +17,7 @@ from hpcperf.readers.telemetry.channels import Channels, Reading, TrackIndex
 from hpcperf.readers.telemetry.lines import (
     LONGEST_LINE,
     NUMBER,
-    Faults,
+    LineFaults,
     Lines,
     csv_cells,
     csv_columns,
@@ -57,7 +57,7 @@ def read(part: Part) -> None:
 
 
 def _read_store(part: Part, source: Source, channels: Channels, stamps: Stamps) -> None:
-    faults, header = Faults(part, source), _separate_header(part, source)
+    faults, header = LineFaults(part, source), _separate_header(part, source)
     schemas: dict[str, _Schema] = {}
     for block in read_lines(source, faults, ","):
         runs = list(header_runs(block, matches(block.texts, f"^{LDMS_HEADER}"), header))
@@ -90,7 +90,7 @@ def _reading(column: str) -> Reading:
 class _Schema:
     """The rows under one header."""
 
-    def __init__(self, header: str, channels: Channels, stamps: Stamps, faults: Faults) -> None:
+    def __init__(self, header: str, channels: Channels, stamps: Stamps, faults: LineFaults) -> None:
         self._channels, self._stamps, self._faults = channels, stamps, faults
         self._names = csv_cells(header.removeprefix("#"))
         self._labels: list[int] = []

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import Array
-from hpcperf.readers.part import Part
+from hpcperf.readers.faults import Faults
 from hpcperf.readers.source import Source
 from hpcperf.readers.tables.cells import Cells, are_placeholders, matches, to_numpy, try_cast
 
@@ -28,23 +28,7 @@ class Lines(NamedTuple):
         return self if rows.all() else Lines(self.texts.filter(rows), self.numbers[rows])
 
 
-class Faults:
-    """Counts what is left out of one file, and refuses a file that is mostly such."""
-
-    def __init__(self, part: Part, source: Source | None = None, record: str = "line") -> None:
-        self._part, self._source, self._record = part, source or part.source, record
-        self.good = 0
-        #: By cause: how many, and the first one's number.
-        self._bad: dict[str, tuple[int, int]] = {}
-
-    def place(self, number: int) -> str:
-        return f"first at {self._record} {number} of {self._source.name}"
-
-    def drop(self, numbers: Array, cause: str) -> None:
-        if len(numbers):
-            count, first = self._bad.get(cause, (0, int(numbers[0])))
-            self._bad[cause] = count + len(numbers), min(first, int(numbers[0]))
-
+class LineFaults(Faults):
     def keep(self, lines: Lines, good: Array, cause: str) -> Lines:
         self.drop(lines.numbers[~good], cause)
         return lines.where(good)
@@ -62,16 +46,10 @@ class Faults:
         return np.where(np.isfinite(values), values, np.nan)
 
     def report(self, expected: str) -> None:
-        bad = sum(count for count, _ in self._bad.values())
-        if bad > self.good:
-            cause, (_, first) = max(self._bad.items(), key=lambda item: item[1][0])
-            counts = f"{bad:,} of {bad + self.good:,} {self._record}s cannot be read, this one because {cause}"
-            raise self._source.error(f"{counts}. Check that the file is {expected}.", f"{self._record} {first}")
-        for cause, (count, first) in self._bad.items():
-            self._part.note("dropped", f"A {self._record} was left out because {cause}", count, self.place(first))
+        self._refuse_or_note(f"Check that the file is {expected}.")
 
 
-def read_lines(source: Source, faults: Faults, separator: str = "") -> Iterator[Lines]:
+def read_lines(source: Source, faults: LineFaults, separator: str = "") -> Iterator[Lines]:
     """The lines that are not blank. If they are cells with a `separator`, a last one that is cut off is left out."""
     first = 1
     recent: list[str] = []
@@ -120,7 +98,7 @@ def csv_cells(line: str) -> list[str]:
         return []
 
 
-def csv_columns(lines: Lines, width: int, faults: Faults) -> tuple[list[Cells], Array]:
+def csv_columns(lines: Lines, width: int, faults: LineFaults) -> tuple[list[Cells], Array]:
     """The columns of the lines that have `width` cells, and those lines' numbers."""
     rows = pc.split_pattern(lines.texts, ",")
     is_quoted = to_numpy(pc.match_substring(lines.texts, '"'))

@@ -17,7 +17,7 @@ from hpcperf.readers.part import Part
 from hpcperf.readers.tables.cells import Cells, Coded, extract, matches
 from hpcperf.readers.tables.groups import Key
 from hpcperf.readers.telemetry.channels import SKIPPED, Channels, Reading, TrackIndex
-from hpcperf.readers.telemetry.lines import Faults, csv_cells, csv_columns, header_runs, read_lines
+from hpcperf.readers.telemetry.lines import LineFaults, csv_cells, csv_columns, header_runs, read_lines
 from hpcperf.readers.telemetry.stamps import Stamps
 
 _PLACE = ("sensor", "target", "scope", "socket", "cpu")
@@ -31,13 +31,13 @@ _HEADER = r'^"?(timestamp|sensor|target)"?,'
 def read(part: Part) -> None:
     with part.source.open_text() as text:
         is_json = text.read(1024).lstrip().startswith(("{", "["))
-    faults = Faults(part, record="report" if is_json else "line")
+    faults = LineFaults(part, record="report" if is_json else "line")
     reports = _Reports(part, faults)
     (_read_json if is_json else _read_csv)(part, reports, faults)
     faults.report("PowerAPI's PowerReport or HWPCReport")
 
 
-def _read_csv(part: Part, reports: "_Reports", faults: Faults) -> None:
+def _read_csv(part: Part, reports: "_Reports", faults: LineFaults) -> None:
     header = ""
     for block in read_lines(part.source, faults, ","):
         runs = list(header_runs(block, matches(block.texts, _HEADER), header))
@@ -73,7 +73,7 @@ def _documents(stream: JsonStream) -> Iterator[Any]:
             yield stream.value()
 
 
-def _read_json(part: Part, reports: "_Reports", faults: Faults) -> None:
+def _read_json(part: Part, reports: "_Reports", faults: LineFaults) -> None:
     # Numbers stay text, so that stamps are exact.
     decoder = json.JSONDecoder(object_hook=_unwrapped, parse_float=str, parse_int=str, parse_constant=str)
     with open_json(part.source, decoder) as stream:
@@ -85,7 +85,7 @@ def _read_json(part: Part, reports: "_Reports", faults: Faults) -> None:
             reports.add(times, list(map(Coded.of, place)), faults.floats(values, np.array(numbers)))
 
 
-def _rows(stream: JsonStream, reports: "_Reports", faults: Faults) -> Iterator[tuple[Any, ...]]:
+def _rows(stream: JsonStream, reports: "_Reports", faults: LineFaults) -> Iterator[tuple[Any, ...]]:
     """For each value: the number of its report, the stamp, `_PLACE`, its name and itself."""
     multiplexed = 0
     for number, report in enumerate(_documents(stream), 1):
@@ -109,7 +109,7 @@ def _rows(stream: JsonStream, reports: "_Reports", faults: Faults) -> Iterator[t
 
 
 class _Reports:
-    def __init__(self, part: Part, faults: Faults) -> None:
+    def __init__(self, part: Part, faults: LineFaults) -> None:
         self._part, self._faults = part, faults
         self._channels, self._stamps = Channels(part, "powerapi"), Stamps(part, rows_share_stamps=True)
         self._index = TrackIndex(self._track)

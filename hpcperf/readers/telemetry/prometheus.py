@@ -13,7 +13,7 @@ from hpcperf.readers.json_stream import JsonStream, open_json
 from hpcperf.readers.part import Part
 from hpcperf.readers.telemetry.channels import Channels, without_port
 from hpcperf.readers.telemetry.exporters import known_reading, with_device
-from hpcperf.readers.telemetry.lines import Faults, padded_columns
+from hpcperf.readers.telemetry.lines import LineFaults, padded_columns
 from hpcperf.readers.telemetry.stamps import Stamps
 
 _NODES = ("hostname", "node", "nodename", "node_name", "host", "exported_instance", "instance")
@@ -38,7 +38,7 @@ class _Results:
     def __init__(self, part: Part, stream: JsonStream) -> None:
         self._part, self._stream = part, stream
         self._channels, self._stamps = Channels(part, "prometheus", ["instance"]), Stamps(part)
-        self._faults = Faults(part, record="sample")
+        self._faults = LineFaults(part, record="sample")
         self._tracks: list[int] = []
         self._texts: list[str] = []
         self._held = self._samples_read = 0

@@ -13,7 +13,7 @@ from hpcperf.readers.part import Part
 from hpcperf.readers.tables.cells import Cells, Coded, matches, to_numpy
 from hpcperf.readers.tables.groups import Key
 from hpcperf.readers.telemetry.channels import SKIPPED, Channels, Reading, TrackIndex
-from hpcperf.readers.telemetry.lines import Faults, Lines, header_runs, padded_columns, read_lines
+from hpcperf.readers.telemetry.lines import LineFaults, Lines, header_runs, padded_columns, read_lines
 from hpcperf.readers.telemetry.signatures import TURBOSTAT_HEADER
 from hpcperf.readers.telemetry.stamps import Stamps
 
@@ -61,7 +61,7 @@ def read(part: Part) -> None:
 
 class _Log:
     def __init__(self, part: Part) -> None:
-        self._part, self.faults, self._channels = part, Faults(part), Channels(part, "turbostat")
+        self._part, self.faults, self._channels = part, LineFaults(part), Channels(part, "turbostat")
         rules = [rule for rule in part.options.rules() if (rule.source.lower(), rule.name) == ("interval", "time")]
         part.rules_used.update(rule.text for rule in rules)
         self._interval = parse_duration(rules[-1].unit) if rules else 0

@@ -22,9 +22,14 @@ def _matches(signature: re.Pattern[bytes], head: bytes) -> bool:
 
 
 def _format(
-    name: str, signature: re.Pattern[bytes], module: str, members: Callable[[Path], list[Path]] = lambda path: []
+    name: str,
+    signature: re.Pattern[bytes],
+    module: str,
+    members: Callable[[Path], list[Path]] = lambda path: [],
+    *,
+    is_whole_profile: bool = False,
 ) -> Format:
-    return Format(name, partial(_matches, signature), partial(_plan, module), members)
+    return Format(name, partial(_matches, signature), partial(_plan, module), members, is_whole_profile)
 
 
 def _database_files(path: Path) -> list[Path]:
@@ -36,19 +41,19 @@ def _database_files(path: Path) -> list[Path]:
 
 #: These hold a program's regions or samples.
 OF_PROGRAMS = [
-    _format("cube", signatures.CUBE, "cube"),
+    _format("cube", signatures.CUBE, "cube", is_whole_profile=True),
     _format("darshan", signatures.DARSHAN, "darshan.records"),
-    _format("hpctoolkit", signatures.HPCTOOLKIT, "hpctoolkit.database", _database_files),
-    _format("hpctoolkit-xml", signatures.HPCTOOLKIT_XML, "hpctoolkit.experiment", _database_files),
+    _format("hpctoolkit", signatures.HPCTOOLKIT, "hpctoolkit.database", _database_files, is_whole_profile=True),
+    _format(
+        "hpctoolkit-xml", signatures.HPCTOOLKIT_XML, "hpctoolkit.experiment", _database_files, is_whole_profile=True
+    ),
     _format("nsight", signatures.NSIGHT, "nsight.database"),
     _format("nvtx", signatures.NVTX, "nsight.ranges"),
     _format("nsight-gpu", signatures.NSIGHT_GPU, "nsight.gpu_work"),
-    _format("tau", signatures.TAU, "tau"),
-    _format("geopm-report", signatures.GEOPM_REPORT, "geopm.report"),
+    _format("tau", signatures.TAU, "tau", is_whole_profile=True),
+    _format("geopm-report", signatures.GEOPM_REPORT, "geopm.report", is_whole_profile=True),
     _format("geopm-trace", signatures.GEOPM_TRACE, "geopm.traces"),
     _format("memory-samples", signatures.MEMORY_SAMPLES, "memory"),
     _format("perf-script", signatures.PERF_SCRIPT, "perf.script"),
 ]
-#: Each accounts for all of its threads' time, so two of one thread would count it twice.
-WHOLE_PROFILES = ("cube", "tau", "hpctoolkit", "hpctoolkit-xml", "geopm-report")
 PERF_STAT = _format("perf-stat", signatures.PERF_STAT, "perf.stat")

@@ -6,7 +6,7 @@ from hpcperf.kernels.stacks import ENTER, LEAVE
 from hpcperf.model.shapes import MISSING, Array, Location
 from hpcperf.readers.part import Part
 from hpcperf.readers.tables.cells import Cells, Coded, matches
-from hpcperf.readers.telemetry.lines import Faults
+from hpcperf.readers.telemetry.lines import LineFaults
 from hpcperf.readers.timelines import Frames, Timeline, make_events
 from hpcperf.readers.tools.geopm.regions import EPOCH_HASH, Regions, hash_in
 
@@ -19,7 +19,7 @@ _SHORT = (
 class Events:
     """A process's regions take the number of its latest epoch."""
 
-    def __init__(self, part: Part, regions: Regions, host: str, faults: Faults) -> None:
+    def __init__(self, part: Part, regions: Regions, host: str, faults: LineFaults) -> None:
         self._part, self._regions, self._host, self._faults = part, regions, host, faults
         self._frames = Frames()
         self._timelines: dict[str, Timeline] = {}

@@ -10,7 +10,7 @@ from hpcperf.model.shapes import MISSING, Array, Location
 from hpcperf.readers.part import Part
 from hpcperf.readers.tables.cells import Cells, Coded, matches
 from hpcperf.readers.telemetry.channels import Channels, Reading
-from hpcperf.readers.telemetry.lines import Faults
+from hpcperf.readers.telemetry.lines import LineFaults
 from hpcperf.readers.tools.geopm.regions import Regions
 
 _NOT_SIGNALS = re.compile(r"TIME|SECONDS|EPOCH_COUNT|REGION_(HASH|HINT|ID)")
@@ -28,7 +28,7 @@ _DOMAINS = {"package": "socket", "gpu": "device", "board_accelerator": "device",
 
 
 class Signals:
-    def __init__(self, part: Part, regions: Regions, host: str, faults: Faults) -> None:
+    def __init__(self, part: Part, regions: Regions, host: str, faults: LineFaults) -> None:
         self._part, self._regions, self._host, self._faults = part, regions, host, faults
         self._channels = Channels(part, "geopm")
         self._location: int | None = None

@@ -12,7 +12,7 @@ from hpcperf.readers.part import Part
 from hpcperf.readers.source import HEAD_BYTES
 from hpcperf.readers.tables import counts
 from hpcperf.readers.tables.cells import Cells, matches, to_numpy
-from hpcperf.readers.telemetry.lines import NUMBER, Faults, Lines, padded_columns, read_lines
+from hpcperf.readers.telemetry.lines import NUMBER, LineFaults, Lines, padded_columns, read_lines
 from hpcperf.readers.tools.geopm.events import Events
 from hpcperf.readers.tools.geopm.regions import Regions
 from hpcperf.readers.tools.geopm.report import check_version
@@ -35,7 +35,7 @@ def read(part: Part) -> None:
         key: header[name] for name, key in (("profile_name", "profile"), ("agent", "agent")) if name in header
     }
     start_at(part, header.get("start_time", ""))
-    faults, regions = Faults(part), Regions(part)
+    faults, regions = LineFaults(part), Regions(part)
     reader: Signals | Events | None = None
     for columns, time, numbers in _rows(part, head, faults):
         if not reader:
@@ -53,7 +53,7 @@ def _header(head: str) -> dict[str, str]:
     return {key: value.strip('"') for key, value in lines}
 
 
-def _rows(part: Part, head: str, faults: Faults) -> Iterator[Rows]:
+def _rows(part: Part, head: str, faults: LineFaults) -> Iterator[Rows]:
     """The columns by their names, and each row's time and line. A spreadsheet may have changed the separator."""
     header = _COLUMNS.search(head.replace('"', ""))
     if not header:

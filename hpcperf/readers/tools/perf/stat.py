@@ -16,7 +16,7 @@ from hpcperf.readers.tables import counts
 from hpcperf.readers.tables.cells import Cells, Coded, extract, matches
 from hpcperf.readers.tables.groups import Key
 from hpcperf.readers.telemetry.channels import Channels, Reading, TrackIndex
-from hpcperf.readers.telemetry.lines import Faults, Lines, read_lines
+from hpcperf.readers.telemetry.lines import LineFaults, Lines, read_lines
 from hpcperf.readers.tools.start_times import start_at
 
 _STAMP = r"^\s*\d+[.,]\d{6,9}"
@@ -60,7 +60,7 @@ def read(part: Part) -> None:
 
 class _Log:
     def __init__(self, part: Part) -> None:
-        self._part, self.faults, self._channels = part, Faults(part), Channels(part, "perf")
+        self._part, self.faults, self._channels = part, LineFaults(part), Channels(part, "perf")
         self._index = TrackIndex(self._track)
         self._row = ""
         self._last = MISSING
