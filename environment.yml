@@ -4,7 +4,7 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11,<3.14
-  - bokeh>=3.8
+  - bokeh
   - click
   - cloudpickle
   - dask
@@ -20,7 +20,7 @@ dependencies:
   - numpy
   - openpyxl
   - pandas
-  - panel>=1.9
+  - panel>=1.9.6
   - param
   - pyarrow
   - python-dateutil

@@ -52,8 +52,9 @@ def _boxes(rows: pd.DataFrame, colours: dict[str, str], along: Any, up: Any, **o
     data = rows[["start", "low", "end", "high", "phase", "node", "duration"]]
     data = data.rename(columns={"start": along.name, "low": up.name, "high": top})
     hover = [("phase", "@phase"), ("node", "@node"), ("duration [s]", "@duration")]
+    node = hv.Dimension("node", label="node's name")  # ranges are kept by label, and `up` may have the label "node"
     return [
-        hv.Rectangles(own, [along, up, "end", top], ["phase", "node", "duration"], label=name).opts(
+        hv.Rectangles(own, [along, up, "end", top], ["phase", node, "duration"], label=name).opts(
             color=colour, line_alpha=0, hover_tooltips=hover, **options
         )
         for name, colour in colours.items()
