@@ -20,7 +20,7 @@ dependencies:
   - numpy
   - openpyxl
   - pandas
-  - panel>=1.9.6
+  - panel>=1.9.4
   - param
   - pyarrow
   - python-dateutil
