@@ -53,6 +53,22 @@ def test_racks_are_means_over_their_nodes(busy):
     assert table.loc["r0", "excess"] - table.loc["r1", "excess"] == pytest.approx(6 / 6, abs=0.15)
 
 
+@pytest.mark.parametrize("meters", ["on half the nodes", "one for the rack"])
+def test_a_racks_power_is_a_mean_over_the_nodes_that_its_meters_cover(ingest, write, meters):
+    """Four nodes do the same work, and `n2` and `n3` lack either a meter or a thermometer."""
+    node = worlds.busy_node(np.random.default_rng(0), "n0", 1, 600)[0]
+    site, power = '[[nodes]]\nhosts = "n[0-3]"\nrack = "r"\n', node[["time", "power"]]
+    heated = [node.drop(columns="power").assign(node=f"n{n}") for n in range(2 if meters == "one for the rack" else 4)]
+    if meters == "one for the rack":
+        site += '[[sensors]]\nname = "power"\ncovers = "rack:r"\n'
+        metered = power.assign(power=4 * power["power"])
+    else:
+        metered = pd.concat([power.assign(node="n0"), power.assign(node="n1")])
+    store = ingest(pd.concat(heated), metered, column=worlds.POWER_COLUMN, site=write("site.toml", site))
+    (rack,) = hpcperf.heat(store, by="rack").rows()
+    assert (rack["gain"], rack["power"]) == pytest.approx((worlds.GAIN, node["power"].mean()), rel=0.03)
+
+
 def test_degrees_of_jobs(busy):
     store, jobs = busy
     printed = json.loads(CliRunner().invoke(main, ["heat", str(store.path), "--by", "job", "--json"]).stdout)

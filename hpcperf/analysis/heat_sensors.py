@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from hpcperf.analysis.drivers import Input, Place, Variable, all_variables, find_variable
+from hpcperf.analysis.drivers import Input, Place, Variable, all_variables, find_variable, nodes_of
 from hpcperf.analysis.drivers_study import Selection, Study, plan_study
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.metrics import words_of
@@ -130,6 +130,8 @@ def by_rack(scope: Scope, sensors: Sensors, selection: Selection) -> Study:
     stretches = []
     for stretch in study.stretches:
         power, *others = stretch.place.drivers
-        per_node = replace(power, scale=1 / len(stretch.place.nodes)) if power.adds else power
+        # Meters may cover other nodes of the rack than the thermometers do.
+        metered = {node for signal in power.signals for node in nodes_of(signal)} or set(stretch.place.nodes)
+        per_node = replace(power, scale=1 / len(metered)) if power.adds else power
         stretches.append(stretch._replace(place=replace(stretch.place, drivers=(per_node, *others))))
     return replace(study, stretches=stretches)
