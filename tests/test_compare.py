@@ -77,6 +77,15 @@ def test_unequal_rank_counts_compare_time_per_rank_and_energy_in_total(pair):
     assert by_row(hpcperf.compare(pair, "before", "wide", basis="rank"))["solve", "wide"]["energy"] == 25 * WATTS / 4
 
 
+def test_a_nodes_time_is_not_divided_by_the_ranks_of_other_nodes(tmp_path):
+    store = hpcperf.ingest(tmp_path / "store", trace([{"solve": 40}] * 2), run="one")
+    spans = trace([{"solve": 25}] * 4, 100)
+    hpcperf.ingest(store, spans.assign(node=np.where(spans["rank"] < 2, "cn01", "cn02")), run="two")
+    result = hpcperf.compare(store, "one", "two", by="node")
+    assert [by_row(result)["cn01", run]["duration"] for run in ("one", "two")] == [80, 50]
+    assert not says(result, "mean per rank")
+
+
 def test_a_meter_that_stops_early_is_no_saving(pair):
     result = hpcperf.compare(pair, "before", "after", "cut")
     assert by_row(result)["solve", "cut"]["energy"] is None

@@ -8,7 +8,7 @@ import pandas as pd
 
 from hpcperf.analysis import compare_notes
 from hpcperf.analysis.compare_intervals import Sample, differences, summarise
-from hpcperf.analysis.compare_measures import Compared, Context, Reader, SideValues, measure_named
+from hpcperf.analysis.compare_measures import PLACES, Compared, Context, Reader, SideValues, measure_named
 from hpcperf.analysis.compare_sides import Side, choose_sides, rank_count
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.result import Result
@@ -111,7 +111,8 @@ def _read(reader: Reader, measure: Compared, sides: list[Side], basis: str) -> _
         raise HpcperfError(next(side for side in values if not side.runs).refusals[0])
     if len(units := {side.unit for side in values if side.runs}) > 1:
         raise HpcperfError(f"{measure.title} has different units in these runs ({listing(sorted(map(repr, units)))}).")
-    return _Read(measure, values, per_rank and measure.adds_up and "rank" not in reader.by)
+    is_of_all_ranks = {"rank", *PLACES}.isdisjoint(reader.by)
+    return _Read(measure, values, per_rank and measure.adds_up and is_of_all_ranks)
 
 
 def _contexts(reads: list[_Read], sides: int) -> list[Context]:

@@ -29,7 +29,7 @@ from hpcperf.store.runs import Run
 #: An amount that was measured over less of a run than this would pass its gaps off as a saving.
 LEAST_COVERAGE = 0.995
 #: The keys that say where a rank is, and not what it does.
-_PLACES = {"node", "device", *TOPOLOGY_KEYS}
+PLACES = {"node", "device", *TOPOLOGY_KEYS}
 Context = tuple[str, ...]
 
 
@@ -156,7 +156,7 @@ class Reader:
         fitted = fitted_runs(self.catalog, result, self.meter, self.attribution)
         found = misalignments(self.catalog, _query(measure.expression, runs, self.by), fitted, self.meter, len(runs))
         self.clock_warnings.extend(one.warning for one in found)
-        return {one.run for one in found if one.is_of_sensor and not _PLACES.issuperset(self.by)}
+        return {one.run for one in found if one.is_of_sensor and not PLACES.issuperset(self.by)}
 
     def _add(self, found: SideValues, measure: Compared, runs: list[Run]) -> None:
         if measure.series and not (runs := self._covered(found, measure.series, runs)):
@@ -198,7 +198,7 @@ class Reader:
 
     def _ranks_in_place(self, rows: pd.DataFrame, ranks: list[int]) -> "pd.Series | int":
         """How many ranks could have entered each context: under a key such as `node`, only those that are there."""
-        places = [rows.iloc[:, 1 + index].astype(str) for index, key in enumerate(self.by) if key in _PLACES]
+        places = [rows.iloc[:, 1 + index].astype(str) for index, key in enumerate(self.by) if key in PLACES]
         if not places:
             return len(ranks)
         return self._contexts(rows.assign(**{"#value": rows["rank"].groupby(places).transform("nunique")})).max()
