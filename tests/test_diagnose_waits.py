@@ -112,6 +112,20 @@ def test_every_ranks_waits_are_exact_however_the_trace_is_chunked(stored, seed):
     assert rows[0] == rows[1] and rows[0]
 
 
+def test_calls_that_are_named_as_tau_names_them_have_the_same_waits(stored):
+    program = Program(2)
+    enter, leave = program.enter, program.leave
+    program.enter = lambda rank, name: enter(rank, f"{name}()  ")
+    program.leave = lambda rank, name: leave(rank, f"{name}()  ")
+    program.collective("Barrier")
+    for _ in range(5):
+        program.all_work(10, late={1: 30})
+        program.send_and_wait(0, 1)
+        program.collective("Barrier")
+    sender, _ = hpcperf.diagnose(stored(program)).details["ranks"].rows()
+    assert sender["late_receiver"] == pytest.approx(program.waited("late_receiver"), rel=1e-6)
+
+
 def test_the_causes_add_up_to_all_waiting(stored):
     program = random_program(7)
     rows = hpcperf.diagnose(stored(program), threshold=0).rows()

@@ -27,7 +27,8 @@ _FLOWS = (
 )
 #: In these, ranks that exchange nothing need not wait for each other.
 UNEVEN = re.compile(r".*[vw]|reduce_scatter")
-_COMPLETION = re.compile(r"p?mpi_(wait|test)(all|any|some)?_?", re.IGNORECASE)
+#: Fortran adds an underscore to a call's name, and TAU a pair of brackets.
+_COMPLETION = re.compile(r"p?mpi_(wait|test)(all|any|some)?_?(\(\))? *", re.IGNORECASE)
 _STATE_COLUMNS = ("time", "context", "call")
 
 
