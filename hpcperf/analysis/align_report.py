@@ -12,6 +12,7 @@ from hpcperf.analysis.clock_match import Match, fitted
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.result import Result
 from hpcperf.model.times import SECOND
+from hpcperf.model.units import rate_unit
 from hpcperf.store.catalog import Catalog
 from hpcperf.store.runs import StoredPart
 from hpcperf.store.warps import NO_WARP
@@ -142,7 +143,7 @@ def _signal(clocks: RunClocks, clock: SensorClock, match: Match) -> pd.DataFrame
     shown = int(np.clip(12 * match.memory / channel.step, _PICTURED_READINGS, 10 * _PICTURED_READINGS))
     time, since = (channel.start + channel.end) / 2, (clock.start - clocks.run.start) / SECOND
     series = channel.series
-    unit = "W" if series.unit == "J" else f"{series.unit or 'count'}/s" if series.metric.kind.is_amount else series.unit
+    unit = rate_unit(series.unit) if series.metric.kind.is_amount else series.unit
     columns = {
         "run": clocks.run.name, "clock": clock.sensor.name, "series": str(series), "unit": unit,
         "before": time - _zero(clocks, clock) + since, "after": match.placing.run_time(time, length) + since,

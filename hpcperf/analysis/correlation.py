@@ -14,7 +14,7 @@ from hpcperf.analysis.drivers_fit import HELD_OUT, Trial, hold_out
 from hpcperf.analysis.drivers_frames import Stretch, joined
 from hpcperf.analysis.drivers_moments import match_readings
 from hpcperf.analysis.drivers_program import PHASE, program_measures
-from hpcperf.analysis.drivers_study import Selection, Study, final_notes, plan_study, runs_of
+from hpcperf.analysis.drivers_study import Selection, Study, plan_study, runs_of
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.result import Result
 from hpcperf.model.times import format_duration
@@ -163,10 +163,8 @@ def pooled_result(scope: Scope, study: Study, are_named: bool) -> Result:
         )
         if trial.error < 1e-3 * trial.error_of_mean:
             notes.append(f"The drivers give {study.target.name} almost exactly. It may be worked out from them.")
-    table, notes = (
-        findings.table.reset_index(drop=True),
-        final_notes(scope, *warnings, *_doubts(scope, study), ASSOCIATIONS, _method(study), *notes),
-    )
+    table = findings.table.reset_index(drop=True)
+    notes = scope.final_notes(*warnings, *_doubts(scope, study), ASSOCIATIONS, _method(study), *notes)
     return Result(table, _units(table), notes, ["driver"], analysis="correlate", details=details)
 
 
@@ -202,7 +200,7 @@ def _grouped_result(scope: Scope, study: Study, are_named: bool, by: str) -> Res
     table = pd.concat(tables, ignore_index=True)
     table.insert(0, by, table.pop(by))
     within = f"False discoveries are controlled within each {by}."
-    notes = final_notes(scope, *_doubts(scope, study), ASSOCIATIONS, _method(study), within, *notes)
+    notes = scope.final_notes(*_doubts(scope, study), ASSOCIATIONS, _method(study), within, *notes)
     return Result(table, _units(table), notes, [by, "driver"], analysis="correlate")
 
 

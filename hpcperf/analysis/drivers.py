@@ -9,6 +9,7 @@ from hpcperf.model.errors import HpcperfError
 from hpcperf.model.metrics import words_of
 from hpcperf.model.shapes import NONE, natural_order
 from hpcperf.model.times import Clock
+from hpcperf.model.units import rate_unit
 from hpcperf.query.meters import is_meter
 from hpcperf.query.reduction import Reduction
 from hpcperf.query.roles import stated_role
@@ -146,9 +147,7 @@ def variable_of(scope: Scope, measure: Measure, parts: tuple[str, ...] = ()) -> 
     series = signals[0].series
     if measure.metered:
         return Variable("power", "W", signals)
-    unit = series.unit
-    if series.metric.kind.is_amount:
-        unit = "W" if unit == "J" else "1/s" if unit in ("", "count") else f"{unit}/s"
+    unit = rate_unit(series.unit) if series.metric.kind.is_amount else series.unit
     return Variable(series.metric.name, unit, signals)
 
 

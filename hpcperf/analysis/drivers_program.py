@@ -9,6 +9,7 @@ from hpcperf.analysis.drivers import Input, Place
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.shapes import NONE, UNATTRIBUTED, Array, as_floats
 from hpcperf.model.times import SECOND, Clock, format_duration
+from hpcperf.model.units import rate_unit
 from hpcperf.query.aggregates import join
 from hpcperf.query.scope import Scope
 from hpcperf.query.signals import Curve
@@ -147,8 +148,7 @@ def program_variables(scope: Scope, runs: list[Run], measures: list[str], step: 
                 if measure == PHASE:
                     blank = ProgramVariable(f"{PHASE} {name}", "share", phase=name)
                 else:
-                    rate = "W" if unit == "J" else "1/s" if unit in ("", "count") else f"{unit}/s"
-                    blank = ProgramVariable(name, rate if is_amount else unit, is_amount)
+                    blank = ProgramVariable(name, rate_unit(unit) if is_amount else unit, is_amount)
                 variable = found.setdefault(blank.name, blank)
                 for node, row in zip(run.nodes, values, strict=True):
                     variable.traces[node or NONE].append(Trace(run, node or NONE, Curve(edges, row, row)))

@@ -20,7 +20,6 @@ from hpcperf.analysis.drivers_frames import (
 from hpcperf.analysis.drivers_program import ProgramVariable, program_variables, runs_at
 from hpcperf.model.errors import HpcperfError, listing, nearest
 from hpcperf.model.hostlists import expand_hosts
-from hpcperf.model.notes import merge_notes
 from hpcperf.model.site import is_glob
 from hpcperf.model.times import SECOND, format_stamp
 from hpcperf.query.coverage import note_series
@@ -225,10 +224,6 @@ def plan_study(
     for one in (one for variable in (target, *series) for one in variable.series):
         note_series(scope, one)
     return Study(target, [*series, *traced], stretches, step, cuts)
-
-
-def final_notes(scope: Scope, *first: str) -> list[str]:
-    return list(dict.fromkeys([*first, *scope.notes, *map(str, merge_notes(scope.quality()))]))
 
 
 def per(target: str, driver: str) -> str:

@@ -7,7 +7,7 @@ import pandas as pd
 from hpcperf.analysis.cooling import has_cooling, model_cooling
 from hpcperf.analysis.correlation import trial_result
 from hpcperf.analysis.drivers_fit import HELD_OUT, Trial
-from hpcperf.analysis.drivers_study import Selection, Study, final_notes, per
+from hpcperf.analysis.drivers_study import Selection, Study, per
 from hpcperf.analysis.heat_jobs import heat_of_jobs
 from hpcperf.analysis.heat_phases import heat_of_phases
 from hpcperf.analysis.heat_places import model_places
@@ -41,7 +41,7 @@ def _result(scope: Scope, sensors: Sensors, by: str, table: pd.DataFrame, first:
         f"Intervals are 95 %. error is the root mean square on the last {100 * HELD_OUT:.0f} % of the time, for a fit "
         "that did not see it. These are associations in the data, and no proof of cause."
     )
-    notes = final_notes(scope, *first, _MEANINGS[by], model)
+    notes = scope.final_notes(*first, _MEANINGS[by], model)
     keys = ["run", "phase"] if by == "phase" else [by]
     return Result(table, {name: units[name] for name in table if name in units}, notes, keys, analysis="heat")
 

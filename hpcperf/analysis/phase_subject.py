@@ -12,6 +12,7 @@ from hpcperf.model.metrics import COUNTED, words_of
 from hpcperf.model.shapes import NONE, natural_order
 from hpcperf.model.site import names_host
 from hpcperf.model.times import Clock, format_duration, format_stamp
+from hpcperf.model.units import rate_unit
 from hpcperf.query.coverage import note_series
 from hpcperf.query.meters import is_meter
 from hpcperf.query.reduction import Reduction
@@ -223,9 +224,7 @@ def _channel(scope: Scope, subject: Subject, measure: Measure) -> Channel:
     if len({(series.unit, series.metric.kind.is_amount) for series in used}) > 1:
         raise HpcperfError(f"{measure.name} was imported with different units or kinds. Set one with --column.")
     unit, is_amount = used[0].unit, used[0].metric.kind.is_amount
-    if is_amount:
-        unit = {"J": "W", "count": "1/s", "": "1/s"}.get(unit, f"{unit}/s")
-    return Channel(measure.name, unit, is_amount, dict(signals), step)
+    return Channel(measure.name, rate_unit(unit) if is_amount else unit, is_amount, dict(signals), step)
 
 
 def _usual_step(series: Sequence[Series], subject: Subject) -> int:

@@ -12,7 +12,6 @@ from hpcperf.analysis.phase_repeats import Loop, find_loop
 from hpcperf.analysis.phase_segments import FEWEST_READINGS, NodeSearch, Segments, search_node
 from hpcperf.analysis.phase_subject import Channel, Subject, choose_channels
 from hpcperf.model.errors import HpcperfError, listing
-from hpcperf.model.notes import merge_notes
 from hpcperf.model.settings import setting
 from hpcperf.model.shapes import MISSING, Array
 from hpcperf.model.times import format_duration
@@ -85,14 +84,12 @@ def detect(
         found = [node for node in searched if len(node.starts)]
         for node, kinds in zip(found, sort_into_kinds(found, least_change, most_kinds), strict=True):
             nodes.append(NodePhases(node, kinds, find_loop(kinds, node.starts, node.ends)))
-    notes = [
+    notes = scope.final_notes(
         _headline(subject, channels, searched, step, least_change),
         *_shortfalls(subject, channels, searched, windows),
         *_neighbours(catalog, subject),
-        *scope.notes,
-        *map(str, merge_notes(scope.quality())),
-    ]
-    return Detection(subject, channels, searched, nodes, list(dict.fromkeys(notes)))
+    )
+    return Detection(subject, channels, searched, nodes, notes)
 
 
 def _windows(subject: Subject, channels: list[Channel]) -> dict[str, tuple[int, int]]:

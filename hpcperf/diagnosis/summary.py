@@ -13,6 +13,7 @@ from hpcperf.kernels import waits as kernel
 from hpcperf.kernels.groups import float_sums, group_rows
 from hpcperf.model.activity import IO
 from hpcperf.model.contexts import CONTEXT_KEYS, ROOT
+from hpcperf.model.messages import SEND
 from hpcperf.model.shapes import MISSING, NONE, Array, Columns, concatenate
 from hpcperf.model.times import SECOND
 from hpcperf.query.values import Coded, Column, decode, encode, select
@@ -87,7 +88,7 @@ def of_trace(replay: Replay) -> Sums:
     location, context = location[first][order], context[first][order]
     keys = keys_of(run, location, context, master_of(replay))
     sums = _derive(keys, totals.pop("span") / SECOND, np.isin(location, layout.mains), totals)
-    if not replay.channels.total(0):
+    if not replay.channels.total(SEND):
         sums.lacks |= dict.fromkeys(("sends", "small_sends"), "the trace records no sends")
     return sums
 

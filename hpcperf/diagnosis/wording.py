@@ -18,7 +18,7 @@ def _ranks(ranks: list[int]) -> str:
 
 
 def number(value: float) -> str:
-    return "unknown" if math.isnan(value) else f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.3g}"
+    return "unknown" if math.isnan(value) else f"{value:,.0f}" if 999.5 <= abs(value) < 1e15 else f"{value:.3g}"
 
 
 def _fill(text: str, finding: Finding) -> str:

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from hpcperf.model.errors import HpcperfError
-from hpcperf.model.notes import merge_notes
 from hpcperf.model.shapes import MISSING, Array
 from hpcperf.model.times import SECOND, Clock
 from hpcperf.query.binding import Binder
@@ -30,11 +29,6 @@ def scope_of(catalog: Catalog, source: str, where: str | None) -> Scope:
     return scope
 
 
-def notes_of(scope: Scope) -> list[str]:
-    """The analysis's own, and then what the imports dropped, repaired or assumed."""
-    return list(dict.fromkeys([*scope.notes, *map(str, merge_notes(scope.quality()))]))
-
-
 def stamps(times: Any, clock: Clock = Clock.UTC) -> Any:
     """Nanoseconds as a result's column: UTC, or seconds where there is no wall clock."""
     values: Array = np.asarray(times, np.int64)
@@ -51,5 +45,5 @@ def figure(value: float, unit: str = "") -> str:
         "W": ((1e3, "kW"),),
     }
     size, name = next((entry for entry in larger.get(unit, ()) if abs(value) >= entry[0]), (1, unit))
-    number = f"{value / size:,.0f}" if 1000 <= abs(value / size) < 1e9 else f"{value / size:.3g}"
+    number = f"{value / size:,.0f}" if 999.5 <= abs(value / size) < 1e9 else f"{value / size:.3g}"
     return number if name in ("", "count") else f"{number} {name}"

@@ -8,7 +8,8 @@ import pandas as pd
 
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.shapes import NONE, natural_order
-from hpcperf.model.times import Clock
+from hpcperf.model.times import SECOND, Clock
+from hpcperf.model.units import rate_unit
 from hpcperf.query.meters import is_meter
 from hpcperf.query.reduction import Reduction
 from hpcperf.query.rows import JOB
@@ -75,8 +76,8 @@ def usage_by_job(scope: Scope, by_node: bool) -> list[Usage]:
             continue
         if is_amount:
             jobs, held = values.index.get_level_values(0), catalog.allocations
-            values = values / (coverage * (held.end[jobs] - held.start[jobs]) / 1e9)
-            unit = "1/s" if unit in ("", "count") else f"{unit}/s"
+            values = values / (coverage * (held.end[jobs] - held.start[jobs]) / SECOND)
+            unit = rate_unit(unit)
         if len(values := values[coverage >= _COVERED].dropna()):
             found.append(Usage(measure.name, unit, "power" if measure.metered else metric.quantity, values))
     return found

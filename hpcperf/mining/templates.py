@@ -12,7 +12,7 @@ import pyarrow as pa
 from hpcperf.kernels.groups import extreme_rows, group_counts, group_rows, refine
 from hpcperf.kernels.log_lines import first_of_groups
 from hpcperf.kernels.masking import LONGEST_MASKED
-from hpcperf.mining.reporting import notes_of, stamps
+from hpcperf.mining.reporting import stamps
 from hpcperf.model.errors import HpcperfError, listing, nearest
 from hpcperf.model.logs import WILDCARD
 from hpcperf.model.result import Result
@@ -110,7 +110,7 @@ def mine_templates(scope: Scope) -> Result:
     )
     scope.note("`series` names a template's counts, which `ask` and `correlate` take like any metric.")
     units = {"count": "count", "nodes": "count"}
-    return Result(frame, units, notes_of(scope), ["template"], analysis="templates")
+    return Result(frame, units, scope.final_notes(), ["template"], analysis="templates")
 
 
 def list_parameters(scope: Scope, name: str) -> Result:

@@ -117,6 +117,11 @@ def answer_unit(symbol: str) -> str:
     return BASE_UNITS.get(dimension_of(symbol), symbol)
 
 
+def rate_unit(symbol: str) -> str:
+    """The unit of an amount for each second."""
+    return {"J": "W", "": "1/s", "count": "1/s"}.get(symbol, f"{symbol}/s")
+
+
 def conversion(source: str, target: str) -> tuple[float, float]:
     """Factor and offset that take a value from one unit to another of the same dimension."""
     if source == target:

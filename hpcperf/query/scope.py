@@ -7,7 +7,7 @@ import numpy as np
 
 from hpcperf.model.activity import ACTIVITIES
 from hpcperf.model.errors import HpcperfError
-from hpcperf.model.notes import Note
+from hpcperf.model.notes import Note, merge_notes
 from hpcperf.model.shapes import MISSING, NONE, UNATTRIBUTED, Array
 from hpcperf.model.times import Clock
 from hpcperf.query.conditions import TIME, truth
@@ -68,6 +68,10 @@ class Scope:
             for note in part.info.notes
             if note.level != "skipped" and note.metric in metrics
         ]
+
+    def final_notes(self, *first: str) -> list[str]:
+        """An analysis's own notes, then the scope's, and then those of the imports, each once."""
+        return list(dict.fromkeys([*first, *self.notes, *map(str, merge_notes(self.quality()))]))
 
     def may_hold(self, known: Mapping[str, str | int]) -> bool:
         if self.where is None:

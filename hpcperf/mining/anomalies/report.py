@@ -10,7 +10,7 @@ from hpcperf.mining.anomalies.bursts import bursts
 from hpcperf.mining.anomalies.finding import MOST_FINDINGS, Finding
 from hpcperf.mining.anomalies.jobs import FEWEST_OF_A_KIND, odd_jobs
 from hpcperf.mining.anomalies.nodes import FEWEST_PEERS, odd_nodes
-from hpcperf.mining.reporting import notes_of, stamps
+from hpcperf.mining.reporting import stamps
 from hpcperf.mining.stages.checkpoints import Marking
 from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.result import Result
@@ -120,4 +120,4 @@ def mine_anomalies(scope: Scope, step: int | None, marking: Marking) -> Result:
     notes.insert(0, "A score of 1 is the threshold of its test." if findings else "Nothing is out of the ordinary.")
     notes += [f"Not examined: {'; '.join(lacking)}."] if lacking else []
     details = {"lines": Result(lines.assign(time=stamps(lines["time"])), {"repeats": "count"}, keys=["anomaly"])}
-    return Result(table, {}, notes + notes_of(scope), ["anomaly"], analysis="anomalies", details=details)
+    return Result(table, {}, notes + scope.final_notes(), ["anomaly"], analysis="anomalies", details=details)

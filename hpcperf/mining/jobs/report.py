@@ -8,7 +8,6 @@ from hpcperf.mining.jobs.classifier import classify_failures
 from hpcperf.mining.jobs.clusters import Clustering, cluster_jobs
 from hpcperf.mining.jobs.failures import failure_costs
 from hpcperf.mining.jobs.features import Feature, Jobs, job_features
-from hpcperf.mining.reporting import notes_of
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.result import Result
 from hpcperf.query.scope import Scope
@@ -55,4 +54,4 @@ def mine_jobs(scope: Scope, clusters: int | None, seed: int, needs_classifier: b
     clustering = cluster_jobs(jobs, features, clusters, seed)
     details |= {"components": clustering.components, "k": clustering.choices}
     details["jobs"] = _every_job(jobs, features, clustering)
-    return replace(clustering.clusters, notes=notes + notes_of(scope), analysis="jobs", details=details)
+    return replace(clustering.clusters, notes=notes + scope.final_notes(), analysis="jobs", details=details)

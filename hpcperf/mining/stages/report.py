@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from hpcperf.mining.reporting import figure, notes_of, stamps
+from hpcperf.mining.reporting import figure, stamps
 from hpcperf.mining.stages.checkpoints import FEATURE
 from hpcperf.mining.stages.executions import Executions
 from hpcperf.mining.stages.models import FEWEST_EXECUTIONS, SLOW_RATIO, Model, model_stages
@@ -112,7 +112,7 @@ def report_stages(scope: Scope, executions: Executions) -> Result:
         "slow": Result(slow, every.units, keys=every.keys),
         "executions": every,
     }
-    notes = _findings(table, terms, slow) + notes_of(scope)
+    notes = _findings(table, terms, slow) + scope.final_notes()
     return Result(table, units, notes, ["stage"], analysis="stages", details=details)
 
 
