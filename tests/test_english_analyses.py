@@ -70,7 +70,15 @@ def late_sender(tmp_path_factory, shared_data):
 
 @pytest.mark.parametrize(
     "question",
-    ["what is the worst wait", "What was the longest wait in run r?", "where do the ranks wait", "why does r wait"],
+    [
+        "what is the worst wait",
+        "What was the longest wait in run r?",
+        "where do the ranks wait",
+        "why does r wait",
+        "who is waiting for whom",
+        "which ranks wait in run r",
+        "which rank caused the worst wait",
+    ],
 )
 def test_the_worst_wait_comes_first(late_sender, question):
     result = late_sender.ask(question)

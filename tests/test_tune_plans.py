@@ -167,7 +167,8 @@ def test_the_slider_chooses_as_suggest_does(world):
         view.pareto.max_slowdown = limit / 100
         (choice,) = tune.suggest(store, over="frequency", max_slowdown=f"{limit}%").rows()
         assert view.pareto.choice["energy"] == choice["energy"]
-    assert Pareto(tune.front(store, over="frequency"), max_slowdown=0).choice["configuration"] == "frequency=3.0"
+    fastest = Pareto(tune.front(store, over="frequency"), max_slowdown=0)
+    assert fastest.choice["configuration"] == "frequency=3.0 GHz"
     assert "Type the settings" in Tuning(store).problem
 
 

@@ -88,9 +88,13 @@ class Pareto(pn.viewable.Viewer):  # type: ignore[misc]
             self._tradeoffs.choice(self.workload, self._percent),
             self._tradeoffs.baseline(self.workload),
         )
-        return {name: row[name] for name in ("configuration", "time", "energy", "measured")} | {
-            "slowdown": 100 * (row["time"] / baseline["time"] - 1),
-            "saving": 100 * (1 - row["energy"] / baseline["energy"]),
+        return {
+            "configuration": row["configuration"],
+            "time": float(row["time"]),
+            "energy": float(row["energy"]),
+            "measured": bool(row["measured"]),
+            "slowdown": float(100 * (row["time"] / baseline["time"] - 1)),
+            "saving": float(100 * (1 - row["energy"] / baseline["energy"])),
         }
 
     @property

@@ -22,20 +22,22 @@ class Tradeoffs:
         self._result, measured = result, result.details["measured"]
         self._per = result.details["workloads"].keys
         self._knobs = [key for key in measured.keys if key not in self._per]
-        self.workloads = list(dict.fromkeys(self._labels(measured.to_pandas(), self._per)))
+        self._units = measured.units
+        self.workloads = list(dict.fromkeys(self._labels(measured.to_pandas(), self._per, {})))
 
     @staticmethod
-    def _labels(rows: pd.DataFrame, keys: list[str]) -> list[str]:
-        return [", ".join(f"{key}={row[key]}" for key in keys) for row in rows.to_dict("records")]
+    def _labels(rows: pd.DataFrame, keys: list[str], units: dict[str, str]) -> list[str]:
+        suffixes = {key: f" {units[key]}" if units.get(key, "") not in ("", "count") else "" for key in keys}
+        return [", ".join(f"{key}={row[key]}{suffixes[key]}" for key in keys) for row in rows.to_dict("records")]
 
     def table(self, name: str, workload: str) -> pd.DataFrame | None:
         found = self._result if name == "rows" else self._result.details.get(name)
         if found is None:
             return None
         rows = found.to_pandas()
-        rows = rows[np.array(self._labels(rows, self._per), object) == workload]
+        rows = rows[np.array(self._labels(rows, self._per, {}), object) == workload]
         # Names from a file become no fields of a picture.
-        return rows.drop(columns=found.keys).assign(configuration=self._labels(rows, self._knobs))
+        return rows.drop(columns=found.keys).assign(configuration=self._labels(rows, self._knobs, self._units))
 
     def measured(self, workload: str) -> pd.DataFrame:
         rows = self.table("measured", workload)
