@@ -10,7 +10,7 @@ from hpcperf.model.errors import HpcperfError
 from hpcperf.model.moments import TimeBase
 from hpcperf.model.shapes import NONE, Array
 from hpcperf.model.times import Clock
-from hpcperf.model.units import answer_unit
+from hpcperf.model.units import answer_unit, rate_unit
 from hpcperf.query.cube import Grid, series_grid
 from hpcperf.query.scope import Scope
 from hpcperf.query.signals import Signal
@@ -20,7 +20,7 @@ from hpcperf.store.catalog import Catalog
 from hpcperf.store.runs import Run
 from hpcperf.zoom.envelopes import STATISTICS
 from hpcperf.zoom.levels import WIDEST_BIN, Cells, Zoom
-from hpcperf.zoom.series import drawn_signals, labels_of, rate_unit, readings_of, unit_of
+from hpcperf.zoom.series import drawn_signals, labels_of, readings_of, unit_of
 from hpcperf.zoom.states import rates_of
 
 

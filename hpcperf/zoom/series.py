@@ -8,6 +8,7 @@ from hpcperf.model.errors import HpcperfError, listing
 from hpcperf.model.metrics import COUNTED, Kind
 from hpcperf.model.shapes import NONE, Array, natural_order
 from hpcperf.model.times import Clock
+from hpcperf.model.units import rate_unit
 from hpcperf.query.readings import summarise_signals
 from hpcperf.query.reduction import Reduction
 from hpcperf.query.scope import Scope
@@ -37,10 +38,6 @@ class Readings(Envelopes):
     def is_quick_raw(self, rows: Array, start: int, end: int) -> bool:
         part = min((end - start) / (self.end - self.start), 1)
         return bool(np.sum(self.sizes[rows] * part + _READINGS_PER_SIGNAL) <= _QUICK_READINGS)
-
-
-def rate_unit(unit: str) -> str:
-    return {"J": "W", "": "1/s", "count": "1/s"}.get(unit, f"{unit}/s")
 
 
 def unit_of(signal: Signal) -> str:
