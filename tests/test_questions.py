@@ -116,6 +116,14 @@ QUERIES = {
     "average energy per iteration": [(1200,)],
     "energy daily": [("2026-02-25T00:00:00Z", 4200)],
     "the longest latency": [(32,)],
+    "energy by node in kJ": [("n0", 1.4), ("n1", 2.8)],
+    "top 1 phases by energy in kWh": [("solve", pytest.approx(1600 / 3.6e6))],
+    "energy in joules": [(4200,)],
+    "how long did halo take in milliseconds": [(pytest.approx(4000),)],
+    "where was the time spent in phase halo": [("halo", 4), ("MPI_Send", 2)],
+    "peak power": [(200,)],
+    "peak power of the machine": [(300,)],
+    "energy of the facility": [(4200,)],
 }
 
 
@@ -158,7 +166,11 @@ REFUSALS = {
     "how much energy was used during phase slove": "Did you mean 'solve'",
     "which phase did not use the most energy": "not understood",
     "how much energy was used outside phase solve": "not understood",
-    "how much energy did each phase use in kWh": r"Answers are in seconds, joules.*/ 3\.6e6",
+    "how much energy did each phase use in hours": "energy is not given in h",
+    "how many kWh did each phase use in MJ": "not given in MJ and kWh",
+    "how many ranks were there in kWh": "not understood|no measure",
+    "average power in kW": "/ 1000 AS kW",
+    "peak power of the machine per day": "one range of time",
     "why is the sky blue": "nearest forms",
     "": "nearest forms",
 }
@@ -292,3 +304,19 @@ def test_a_distributed_client_gives_the_same_answers(store):
         assert store.cube(step="250ms").sum().compute() == 20
         copy = hpcperf.ingest(store.path.parent / ".copy", store.path.parent / "r0.json")
         assert answers(copy, "SELECT sum(duration)") == [(10,)]
+
+
+def test_the_peak_of_the_machine_is_that_of_the_sum(ingest, write):
+    watts = {"n0": [100, 500, 100, 300, 100], "n1": [100, 100, 400, 350, 100]}
+    rows = [(40 + 60 * n, node, value) for node, values in watts.items() for n, value in enumerate(values)]
+    store = ingest(write("p.csv", series("node,power", *rows)), column="power=power[W]:mean")
+    assert answers(store, "what was the peak power of the machine") == [(650,)]
+
+
+def test_the_facility_is_more_than_its_nodes(ingest, write):
+    nodes = write("n.csv", series("node,power (W)", *[(t, node, 100) for t in range(11) for node in ("n0", "n1")]))
+    store = ingest(nodes, write("f.csv", series("facility_power (W)", *[(t, 300) for t in range(11)])))
+    for place, watts in (("machine", 200), ("facility", 300)):
+        assert answers(store, f"how much energy did the {place} use") == [(10 * watts,)]
+        assert answers(store, f"average power of the {place}") == [(watts,)]
+        assert answers(store, f"peak power of the {place}") == [(watts,)]

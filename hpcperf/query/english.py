@@ -82,6 +82,8 @@ def _query(measures: Measures, slots: Slots, key: Name | None, draft: Draft) -> 
             draft, filters=(Logic("NOT", (Test("IS NULL", Name("start")),)), *map(_while_running, draft.filters))
         )
     where = conjunction(list(draft.filters))
+    if draft.units and slots.get("measure", "jobs").lower() == "jobs":  # a list or a count has no unit
+        raise NotUnderstood
     if "list" in slots:
         if draft.keys:
             raise NotUnderstood

@@ -119,6 +119,7 @@ HEADS: list[tuple[str, dict[str, str]]] = [
     (r"how long (?:did|does) (?P<subject>.+?) spend", {"measure": "duration"}),
     (r"how hot (?:did|does) (?P<subject>.+?) get", {"measure": "temperature", "aggregate": "max"}),
     (rf"where (?:did|does|do) {_MEASURE} go", {"key": "region", "rank": "most", "limit": "10"}),
+    (rf"where (?:is|was) {_MEASURE} spent", {"key": "region", "rank": "most", "limit": "10"}),
     (rf"(?:which|what) (?:{_LIMIT} )?{_KEY} {_USED} the {_EXTREME} {_MEASURE}", {}),
     (
         rf"(?:which|what) (?:{_LIMIT} )?{_KEY} (?:takes?|took|runs?|ran) (?:the )?(?P<rank>longest|shortest)",

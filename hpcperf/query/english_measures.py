@@ -6,11 +6,24 @@ from dataclasses import replace
 from hpcperf.model.errors import HpcperfError, nearest
 from hpcperf.model.metrics import words_of
 from hpcperf.model.site import TOPOLOGY_KEYS
-from hpcperf.model.units import conversion, find_unit
+from hpcperf.model.units import BASE_UNITS, Unit, conversion, find_unit
 from hpcperf.query.english_forms import AGGREGATE_WORDS, JOB_MEASURES, MEASURE_WORDS
 from hpcperf.query.english_qualifiers import Draft, NotUnderstood
+from hpcperf.query.roles import meters_by_role
 from hpcperf.query.scope import Scope
-from hpcperf.query.syntax import Arithmetic, Call, Literal, Logic, Name, Node, Output, Query, Test, conjunction
+from hpcperf.query.syntax import (
+    Arithmetic,
+    Call,
+    Duration,
+    Literal,
+    Logic,
+    Name,
+    Node,
+    Output,
+    Query,
+    Test,
+    conjunction,
+)
 from hpcperf.query.vocabulary import ATTRIBUTED, Measure, all_measures, find_measure, values_of
 from hpcperf.store.catalog import Catalog
 
@@ -18,10 +31,28 @@ from hpcperf.store.catalog import Catalog
 Slots = dict[str, str]
 _INSIDE_JOBS = {"run", "phase", "region", "rank", "iteration"}
 _AMOUNTS = ("duration", "elapsed", "calls", "messages", "bytes", "samples", *ATTRIBUTED)
+#: The measures whose unit is the same in every store.
+_DIMENSIONS = {
+    **dict.fromkeys(("energy", "facility_energy", "cooling_energy"), "energy"),
+    **dict.fromkeys(("duration", "elapsed", "wait"), "time"),
+}
 
 
 def _call(function: str, name: str) -> Call:
     return Call(function, (Name(name),))
+
+
+def _in_unit(value: Node, name: str, units: set[Unit]) -> Output:
+    if not units:
+        return Output(value)
+    unit, *others = units
+    if others or unit.dimension != _DIMENSIONS.get(name):
+        raise NotUnderstood(
+            f"{name} is not given in {' and '.join(sorted(one.symbol for one in units))}. Leave out the unit, or "
+            "convert in a query, as in: SELECT mean(power) / 1000 AS kW"
+        )
+    factor = conversion(unit.symbol, BASE_UNITS[unit.dimension])[0]
+    return Output(value) if factor == 1 else Output(Arithmetic("/", value, Literal(factor)), unit.symbol)
 
 
 def _is_on_the_clock(slots: Slots, function: str | None, keys: tuple[Node, ...]) -> bool:
@@ -62,6 +93,8 @@ class Measures:
                 f"There is no measure {words!r}. {nearest(words, self._names)}" * (len(words.split()) <= 2)
             )
         named = {name for node in (*keys, *draft.filters) for name in node.names()}
+        if draft.whole_facility and named <= {"time"}:
+            name = self._of_the_facility(name)
         of_jobs = bool(named & set(self._catalog.jobs.names)) and not named & _INSIDE_JOBS
         if name == "duration" and (of_jobs or _is_on_the_clock(slots, function, keys)):
             name = "elapsed"  # the slowest of these is the longest on the clock
@@ -81,9 +114,7 @@ class Measures:
         if isinstance(value, Call) and value.per == draft.keys:
             keys = tuple(key for key in keys if key not in value.per)
         keys += (Name("sensor"),) * self._is_ambiguous(name)
-        output = Output(value)
-        if unit and unit.dimension == "energy":
-            output = Output(Arithmetic("/", value, Literal(conversion(unit.symbol, "J")[0])), unit.symbol)
+        output = _in_unit(value, name, {*draft.units, *([unit] if unit and unit.dimension == "energy" else [])})
         return Query((output,), "jobs" if is_column else None, conjunction(list(draft.filters)), keys)
 
     def _value(self, name: str, function: str | None, draft: Draft, named: set[str], of_jobs: bool) -> Node:
@@ -98,6 +129,9 @@ class Measures:
                 return Arithmetic("/", _call("sum", "energy"), _call("sum", "elapsed"))
             if named & set(TOPOLOGY_KEYS) or ((draft.whole_system or function == "sum") and named <= {"time"}):
                 return Call("sum", (_call("mean", name),), per=(Name("node"),))
+        is_of_several = named & set(TOPOLOGY_KEYS) or (draft.whole_system and named <= {"time"})
+        if name == "power" and function in ("max", "min") and "node" not in named and is_of_several:
+            return self._extreme_total(function, draft)
         if function == "increase":
             return _call("rise" if of_jobs and not self._is_amount(name) else function, name)
         if function in (None, "sum"):
@@ -110,6 +144,31 @@ class Measures:
                 )
             return Call(function or "", (_call(self._total(name, draft, None), name),), per=draft.keys)
         return _call(function or "", name)
+
+    def _of_the_facility(self, name: str) -> str:
+        """Where the plant is metered, the facility's energy and power are more than those of its nodes."""
+        roles = meters_by_role(self._catalog.series)
+        if name not in ("energy", "power") or not (roles["facility"] or roles["cooling"]):
+            return name
+        if name == "energy":
+            return "facility_energy"
+        if len(roles["facility"]) == 1 and roles["facility"][0].metric.quantity == "power":
+            return roles["facility"][0].metric.name
+        raise NotUnderstood("No single meter gives the facility's power. Ask for its energy, or name a meter.")
+
+    def _extreme_total(self, function: str, draft: Draft) -> Node:
+        """The peak of several nodes is that of their sum, at the step of the slowest meter."""
+        meters = [one for one in meters_by_role(self._catalog.series)["it"] if one.node]
+        if len({meter.node for meter in meters}) < 2:
+            return _call(function, "power")
+        if any("time" in key.names() or isinstance(key, Call) for key in draft.keys):
+            raise NotUnderstood(
+                f"The {function} of the nodes' total power is given for one range of time. Name one, as in: on "
+                "2026-03-02."
+            )
+        step = Duration(max(1, *(int(meter.step) for meter in meters)))
+        total = Call("sum", (_call("mean", "power"),), per=(Name("node"),))
+        return Call(function, (total,), per=(Call("time", (step,)),))
 
     def _phases_as_regions(self, draft: Draft) -> Draft:
         """The calls of a phase are its own, and not those of all the regions in it."""

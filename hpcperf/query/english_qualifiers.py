@@ -9,7 +9,7 @@ from hpcperf.model.decorations import regions_meant
 from hpcperf.model.errors import HpcperfError, nearest
 from hpcperf.model.shapes import IDLE, NONE
 from hpcperf.model.times import parse_duration
-from hpcperf.model.units import BASE_UNITS, find_unit
+from hpcperf.model.units import BASE_UNITS, Unit, find_unit
 from hpcperf.query.binding import Binder
 from hpcperf.query.english_forms import STATE_WORDS
 from hpcperf.query.syntax import Call, Duration, Literal, Logic, Name, Node, Test
@@ -42,6 +42,10 @@ class Draft:
     encloses: bool = False
     notes: tuple[str, ...] = ()
     whole_system: bool = False
+    #: Whether that means the cooling plant too.
+    whole_facility: bool = False
+    #: What the answer is wanted in.
+    units: tuple[Unit, ...] = ()
 
     def joined(self, other: "Draft") -> "Draft":
         return Draft(
@@ -50,6 +54,8 @@ class Draft:
             self.encloses or other.encloses,
             self.notes + other.notes,
             self.whole_system or other.whole_system,
+            self.whole_facility or other.whole_facility,
+            self.units + other.units,
         )
 
 
@@ -134,7 +140,7 @@ class Qualifiers:
                 keys=(Call("time", (_duration(length),)),)
             ),
             rf"(?:per|by|(?:{_PLACE} )?(?:each|every)) (.+)": self._grouping,
-            rf"{_PLACE} (.+)": self._filter,
+            rf"({_PLACE}) (.+)": self._filter,
         }
         problem = ""
         for pattern, read in forms.items():
@@ -148,7 +154,7 @@ class Qualifiers:
     def _grouping(self, words: str) -> Draft:
         return Draft(keys=tuple(Name(self.key(word)) for word in re.split(r",? and (?:per |by )?|, ", words)))
 
-    def _filter(self, words: str) -> Draft:
+    def _filter(self, place: str, words: str) -> Draft:
         words = re.sub(r"^(the|this) ", "", words, flags=re.IGNORECASE)
         if words.lower() in ("run", "program", "application", "trace") and len(self.catalog.runs) == 1:
             return Draft((Test("=", Name("run"), (Literal(next(iter(self.catalog.runs))),)),))
@@ -159,7 +165,7 @@ class Qualifiers:
         if match := re.fullmatch(r"an? (iteration|phase|rank|node|job)", words, re.IGNORECASE):
             return self._grouping(match[1])
         if words.lower() in ("system", "machine", "cluster", "facility", "site"):
-            return Draft(whole_system=True)
+            return Draft(whole_system=True, whole_facility=words.lower() in ("facility", "site"))
         if words.lower() == "idle nodes":
             return self._idle()
         if (state := STATE_WORDS.get(words.lower().removesuffix(" jobs"))) and words.lower().endswith(" jobs"):
@@ -187,11 +193,8 @@ class Qualifiers:
         for word, value in ((first, after), (last, before)):
             if value and (key := self._key_or_none(word)):
                 return self._keyed(key, value)
-        if len(words) > 1 and (unit := find_unit(words)) and unit.dimension in BASE_UNITS:
-            raise NotUnderstood(
-                "Answers are in seconds, joules, watts, bytes and degrees Celsius. Leave out the unit, or convert in "
-                "a query, as in: SELECT sum(energy) / 3.6e6 AS kWh"
-            )
+        if place.lower() == "in" and len(words) > 1 and (unit := find_unit(words)) and unit.dimension in BASE_UNITS:
+            return Draft(units=(unit,))
         everything = {value for key in _BARE_NAMES for value in self._values_of(key) or ()}
         raise NotUnderstood(
             f"There is no phase, region, run or node {words!r}. {nearest(words, everything)}" * (" " not in words)
