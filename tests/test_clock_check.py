@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from fit_worlds import PHASES, SECOND, load, make_world
+from programs import repeated
 
 import hpcperf
 
@@ -103,3 +104,15 @@ def test_compare_withholds_the_energy_of_a_misaligned_run(tmp_path, ahead):
     assert with_energy(hpcperf.compare(store, "a", "far", by="node")) == {"a", "far"}
     hpcperf.align(store, apply=True)
     assert with_energy(hpcperf.compare(store, "a", "far")) == {"a", "far"}
+
+
+def test_skewed_ranks_are_not_mentioned_where_only_jobs_or_meters_are_read(tmp_path, write, ingest):
+    program = repeated(2, lambda program: (program.all_work(10), program.collective("Barrier")))
+    store = ingest(program.write(tmp_path / "trace", [0, 40]), run="skewed")
+    jobs = write("sacct", "JobID|User|Start|End|NodeList\n1|ada|2026-03-02T10:00:00|2026-03-02T10:01:00|cn1\n")
+    power = write("power.csv", "time,node,power (W)\n2026-03-02T10:00:00,cn1,100\n2026-03-02T10:01:00,cn1,100\n")
+    store = hpcperf.ingest(store, jobs, power)
+    assert says(store.ask("SELECT sum(elapsed)"), "misaligned")
+    assert says(store.ask("SELECT sum(duration) GROUP BY time(1s)"), "misaligned")
+    for question in ("SELECT sum(elapsed) GROUP BY user", "SELECT max(power) WHERE time >= '2026-03-02'"):
+        assert not says(store.ask(question), "misaligned")

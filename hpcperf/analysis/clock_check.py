@@ -25,10 +25,11 @@ from hpcperf.analysis.matching_records import Stretch, stretches_of
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.site import TOPOLOGY_KEYS
 from hpcperf.model.times import SECOND, Clock
+from hpcperf.query.aggregates import is_of_jobs
 from hpcperf.query.binding import Binder, aggregates_in
 from hpcperf.query.scope import Scope
-from hpcperf.query.syntax import Query
-from hpcperf.query.vocabulary import RECORD_SHAPES, context_keys, find_measure
+from hpcperf.query.syntax import Call, Name, Query
+from hpcperf.query.vocabulary import RECORD_SHAPES, Measure, context_keys, find_measure
 from hpcperf.store.catalog import Catalog
 from hpcperf.store.runs import Run
 from hpcperf.store.series import Series
@@ -82,13 +83,15 @@ def _checked(
         return
     bound = Binder(catalog, []).query(query)
     scope, names = Scope(catalog, bound.where, query.source, meter), bound.names()
+    names |= {"time" for node in bound.walk() if isinstance(node, Call) and node.function == "time"}
     traced = (run for run in scope.runs() if run.has("states") and run.clock != Clock.ORDER and len(run.timebases) == 1)
-    known, series = _known.setdefault(catalog, {}), cache(lambda: _series_read(scope, bound))
+    known, measures = _known.setdefault(catalog, {}), cache(lambda: _measures_read(scope, bound))
     for run in list(traced)[:most_runs]:
         stored = catalog.alignments.get(run.name)
         by_context = names & (context_keys(run) - {"node", "device", *TOPOLOGY_KEYS} | {"run"})
-        sensors = sensors_of(catalog, run, series()) if by_context else []
-        if (sensors or names & {"time", "elapsed"}) and run.has("messages") and not (stored and stored.ranks):
+        sensors = sensors_of(catalog, run, _quick_series(measures())) if by_context else []
+        is_timed = names & {"time", "elapsed"} and (by_context or _reads_run(measures(), run))
+        if (sensors or is_timed) and run.has("messages") and not (stored and stored.ranks):
             if (key := (run.name, "", False)) not in known:
                 known[key] = _rank_warning(run)
             yield Misalignment(run, known[key], False)
@@ -101,12 +104,24 @@ def _checked(
                 yield Misalignment(run, known[key], True)
 
 
-def _series_read(scope: Scope, query: Query) -> list[Series]:
-    found: dict[Series, None] = {}
+def _measures_read(scope: Scope, query: Query) -> list[Measure]:
+    """Other than the columns of the job log."""
+    keys = {name for node in (*query.group_by, query.where) if node for name in node.names()}
+    found = []
     for name in sorted({name for call in aggregates_in(query) for name in call.names()} - {"*"}):
         with suppress(HpcperfError):  # a key, and no measure
-            found |= dict.fromkeys(find_measure(scope, name).series)
+            found += [] if is_of_jobs(scope, Name(name), keys) else [find_measure(scope, name)]
+    return found
+
+
+def _quick_series(measures: list[Measure]) -> list[Series]:
+    """A temperature is too slow to show an offset."""
+    found = dict.fromkeys(series for measure in measures for series in measure.series)
     return [series for series in found if series.metric.quantity != "temperature"]
+
+
+def _reads_run(measures: list[Measure], run: Run) -> bool:
+    return any(entry.run is run for measure in measures for entry in measure.tables)
 
 
 def _rank_warning(run: Run) -> str:
