@@ -53,7 +53,7 @@ def test_racks_are_means_over_their_nodes(busy):
     assert table.loc["r0", "excess"] - table.loc["r1", "excess"] == pytest.approx(6 / 6, abs=0.15)
 
 
-@pytest.mark.parametrize("meters", ["on half the nodes", "one for the rack"])
+@pytest.mark.parametrize("meters", ["on half the nodes", "one for the rack", "one read only the day before"])
 def test_a_racks_power_is_a_mean_over_the_nodes_that_its_meters_cover(ingest, write, meters):
     """Four nodes do the same work, and `n2` and `n3` lack either a meter or a thermometer."""
     node = worlds.busy_node(np.random.default_rng(0), "n0", 1, 600)[0]
@@ -63,7 +63,8 @@ def test_a_racks_power_is_a_mean_over_the_nodes_that_its_meters_cover(ingest, wr
         site += '[[sensors]]\nname = "power"\ncovers = "rack:r"\n'
         metered = power.assign(power=4 * power["power"])
     else:
-        metered = pd.concat([power.assign(node="n0"), power.assign(node="n1")])
+        other = power if meters == "on half the nodes" else power.assign(time=power["time"] - pd.Timedelta(days=1))
+        metered = pd.concat([power.assign(node="n0"), other.assign(node="n1")])
     store = ingest(pd.concat(heated), metered, column=worlds.POWER_COLUMN, site=write("site.toml", site))
     (rack,) = hpcperf.heat(store, by="rack").rows()
     assert (rack["gain"], rack["power"]) == pytest.approx((worlds.GAIN, node["power"].mean()), rel=0.03)

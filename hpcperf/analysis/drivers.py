@@ -39,6 +39,9 @@ class Input:
     def __bool__(self) -> bool:
         return bool(self.signals or self.curves)
 
+    def signals_between(self, start: int, end: int) -> list[Signal]:
+        return [one for one in self.signals if one.extent[0] < end and one.extent[1] >= start]
+
     @property
     def extent(self) -> tuple[int, int]:
         extents = [one.extent for one in self.signals] + [(int(c.edges[0]), int(c.edges[-1])) for c in self.curves]

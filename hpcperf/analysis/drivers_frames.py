@@ -213,7 +213,7 @@ def read_input(source: Input, reader: ChunkReader, stretch: Stretch, is_target: 
             amounts, covered = _integrals(curve, starts, ends)
             total, count = total + amounts, count + covered
         return np.asarray(total / ((ends - starts) / SECOND if source.adds else np.where(count > 0, count, np.nan)))
-    signals = [one for one in source.signals if one.extent[0] < stretch.end and one.extent[1] >= stretch.start]
+    signals = source.signals_between(stretch.start, stretch.end)
     if len(signals) == 1:
         return _resample(signals[0], reader, stretch, is_target) * source.scale
     for signal in signals:

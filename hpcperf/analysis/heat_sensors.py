@@ -131,7 +131,8 @@ def by_rack(scope: Scope, sensors: Sensors, selection: Selection) -> Study:
     for stretch in study.stretches:
         power, *others = stretch.place.drivers
         # Meters may cover other nodes of the rack than the thermometers do.
-        metered = {node for signal in power.signals for node in nodes_of(signal)} or set(stretch.place.nodes)
+        meters = power.signals_between(stretch.start, stretch.end)
+        metered = {node for signal in meters for node in nodes_of(signal)} or set(stretch.place.nodes)
         per_node = replace(power, scale=1 / len(metered)) if power.adds else power
         stretches.append(stretch._replace(place=replace(stretch.place, drivers=(per_node, *others))))
     return replace(study, stretches=stretches)
