@@ -127,7 +127,7 @@ class JsonSplit:
                         np.int64 if whole else float, na_value=MISSING if whole else np.nan
                     )
                 else:
-                    codes, values = pd.factorize(column)
+                    codes, values = column.factorize()
                     stacks = [((name, str(v)),) if self._is_value[name] else self._chain(name, int(v)) for v in values]
                     records.extend(codes, stacks)
         except HpcperfError:
