@@ -157,7 +157,8 @@ def describe_as_html(catalog: Catalog) -> str:
     """For a notebook: a table that folds away for each kind of item."""
     frame, sections = describe(catalog).to_pandas(), []
     for item, rows in frame.groupby("item", sort=False):
-        rows = rows.drop(columns="item").dropna(axis=1, how="all").fillna("")
+        rows = rows.drop(columns="item").dropna(axis=1, how="all")
+        rows = rows.astype(object).where(rows.notna(), "")
         table = rows.to_html(index=False, max_rows=_SHOWN_ROWS, border=0, justify="left")
         is_open = " open" if item in ("run", "metric", "log") and len(rows) <= _SHOWN_ROWS else ""
         sections.append(
