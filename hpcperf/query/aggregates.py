@@ -179,7 +179,7 @@ def _distinct(scope: Scope, key: Node, keys: tuple[Node, ...]) -> Grouped:
         metrics = sorted({series.metric.name for series in catalog.series if named <= {*series.keys(), "time"}})
         counts: list[Node] = [Call("count", (Name(metric),)) for metric in metrics]
         if any(run.has("states") or run.has("profiles") for run in catalog.runs.values()) and (
-            not counts or named - set(PLACE_KEYS)
+            not counts or named - {*PLACE_KEYS, "time"}
         ):
             counts = [Call("sum", (Name("duration"),))]
         inner = reduce(lambda a, b: Arithmetic("+", a, b), counts or [Call("sum", (Name("samples"),))])

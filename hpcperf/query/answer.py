@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from hpcperf.model.errors import HpcperfError
 from hpcperf.model.notes import merge_notes
@@ -105,7 +106,8 @@ def _without_empty_rest(table: Joined, keys: tuple[Node, ...]) -> Joined:
     if not keys or not values:
         return table
     is_rest = np.any([is_unattributed(table.columns[key]) for key in keys], axis=0)
-    is_empty = is_rest & np.all([column == 0 for column in values], axis=0)
+    is_zero = np.array([column == 0 for column in values])
+    is_empty = is_rest & is_zero.any(axis=0) & (is_zero | [pd.isna(column) for column in values]).all(axis=0)
     return table.take(np.flatnonzero(~is_empty)) if 0 < is_empty.sum() < table.size else table
 
 
@@ -117,7 +119,8 @@ def _with_time(table: Joined, keys: tuple[Node, ...]) -> Joined:
 
 
 def _would_blend_runs(scope: Scope, query: Query, calls: list[Call]) -> bool:
-    of_contexts = {key for run in scope.runs() for key in context_keys(run)} - {"node", "device", *TOPOLOGY_KEYS}
+    places = {"node", "device", *TOPOLOGY_KEYS}
+    of_contexts = {key for run in scope.runs() for key in context_keys(run)} - places
     names = {name for node in (*query.group_by, query.where) if node for name in node.names()}
 
     def blends(call: Call, named: set[str]) -> bool:
@@ -129,7 +132,10 @@ def _would_blend_runs(scope: Scope, query: Query, calls: list[Call]) -> bool:
                 for inner in aggregates_in(call.arguments[0])
             )
         if call.distinct:
-            return call.arguments[0] != RUN and str(call.arguments[0]) not in scope.catalog.jobs.names
+            key = str(call.arguments[0])
+            if key in places and any(one.node and not one.run for one in scope.catalog.series):
+                return bool(named & of_contexts)  # the machine's places are not those of its traced runs
+            return call.arguments[0] != RUN and key not in scope.catalog.jobs.names
         if "pue" in map(str.casefold, call.arguments[0].names()):
             return bool(named & of_contexts)
         if is_of_jobs(scope, call.arguments[0], named):
