@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -34,6 +35,12 @@ def chromium():
         browser.close()
 
 
+def _is_listening(url):
+    """JupyterLab prints its address before it listens there."""
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", urlsplit(url).port)) == 0
+
+
 @contextmanager
 def started(folder, arguments, pattern, **environment):
     """Run a Python module until the block ends, and give the first address that it prints."""
@@ -43,7 +50,7 @@ def started(folder, arguments, pattern, **environment):
         process = subprocess.Popen(command, stdout=output, stderr=output, cwd=folder, env=os.environ | environment)
     try:
         deadline = time.monotonic() + 2 * PATIENCE
-        while not (found := re.search(pattern, log.read_text())):
+        while not ((found := re.search(pattern, log.read_text())) and _is_listening(found[1])):
             assert process.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.1)
         yield found[1]
