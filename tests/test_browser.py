@@ -117,7 +117,9 @@ def test_samples_are_counted_again_after_a_zoom(visit, demo):
     visit.until("source('density', 'Image')?.image.length")
     width = visit.js("source('density', 'Image').dw[0]")
     visit.zoom("density", 450, 70, 2)
-    visit.until(f"source('density', 'Image').dw[0] < {width} / 2")
+    # A busy browser may not take every notch of the wheel, so the picture is held to what is in view.
+    counted, axis = "source('density', 'Image').dw[0]", "chart('density').model.x_range"
+    visit.until(f"{counted} < 0.6 * {width} && Math.abs({counted} - ({axis}.end - {axis}.start)) < 1e-6")
     assert visit.fits()
 
 
